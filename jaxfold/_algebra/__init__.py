@@ -1,0 +1,1 @@
+"""Tensor and matrix algebra. Knows no statistics."""

@@ -1,0 +1,1 @@
+"""Where user input is checked and converted, once, before any compiled code sees it."""

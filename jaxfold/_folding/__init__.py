@@ -1,0 +1,1 @@
+"""Dimension folding: moments, criteria, models and their result."""

@@ -1,0 +1,1 @@
+"""Optimisation on a product of Grassmannians. Knows no statistics."""

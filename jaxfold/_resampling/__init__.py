@@ -1,0 +1,1 @@
+"""Batched resampling of any model that can be fitted with row weights."""

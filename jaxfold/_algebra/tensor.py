@@ -1,6 +1,7 @@
 """Products of tensors with one matrix a mode. The modes are always the trailing axes."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -11,6 +12,29 @@ from jaxtyping import Array, Float
 # through a context, also covers derivative rules that JAX traces later.
 einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
 matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+
+_LARGEST_FUSED = 2048  # multiplications
+
+
+def contract(subscripts: str, left: Array, right: Array) -> Array:
+    """`einsum` for two operands that are small or thin, and differ from lane to lane.
+
+    A batch of tiny matrix products costs a library call each. Written as a product and a sum, it
+    fuses with its neighbours into one loop.
+    """
+    inputs, output = subscripts.split("->")
+    names = inputs.split(",")
+    sizes = dict(zip("".join(names), left.shape + right.shape, strict=True))
+    if math.prod(sizes.values()) > _LARGEST_FUSED:
+        return einsum(subscripts, left, right)
+    order = [*output, *(axis for axis in sizes if axis not in output)]
+
+    def spread(array: Array, axes: str) -> Array:
+        array = array.transpose([axes.index(axis) for axis in order if axis in axes])
+        return array.reshape([sizes[axis] if axis in axes else 1 for axis in order])
+
+    product = spread(left, names[0]) * spread(right, names[1])
+    return product.sum(tuple(range(len(output), len(order))))
 
 
 def multiply_mode(
@@ -47,3 +71,13 @@ def kron(matrices: Sequence[Float[Array, "_rows _columns"]]) -> Float[Array, "ro
 def outer(vectors: Sequence[Float[Array, " _size"]]) -> Float[Array, "..."]:
     """The outer product, with one axis a vector."""
     return functools.reduce(lambda a, b: jnp.tensordot(a, b, 0, precision="highest"), vectors)
+
+
+def reciprocal(values: Array) -> Array:
+    """1 / x, and zero with a zero derivative where x is zero."""
+    return jnp.where(values == 0, 0, 1 / jnp.where(values == 0, 1, values))
+
+
+def root(values: Array) -> Array:
+    """√x, and zero with a zero derivative where x is zero or below."""
+    return jnp.where(values <= 0, 0, jnp.sqrt(jnp.where(values <= 0, 1, values)))

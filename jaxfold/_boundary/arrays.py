@@ -38,9 +38,12 @@ def as_array(value: Data, name: str) -> AnyArray:
     if isinstance(value, list | tuple) and is_traced(value):
         return jnp.asarray(value)
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: all its samples need the same shape.") from error
+    # NumPy would turn a NaN in a list of strings into the text "nan".
+    mixed = isinstance(value, list | tuple) and array.dtype.kind == "U"
+    return np.asarray(value, object) if mixed else array
 
 
 def as_real(value: Data, name: str) -> AnyArray:
@@ -93,7 +96,9 @@ def one_per_sample(array: AnyArray, name: str, data_shape: tuple[int, ...]) -> A
     return array
 
 
-def as_weights(weights: Data, data_shape: tuple[int, ...], dtype: np.dtype) -> AnyArray:
+def as_weights(
+    weights: Data, data_shape: tuple[int, ...], dtype: np.dtype, least_sum: int = 2
+) -> AnyArray:
     """Row frequencies; `None` gives ones."""
     if weights is None:
         return np.ones(data_shape[0], dtype)
@@ -101,7 +106,7 @@ def as_weights(weights: Data, data_shape: tuple[int, ...], dtype: np.dtype) -> A
     if not is_traced(array):
         values = np.asarray(array, np.float64)
         refuse_entries(values < 0, "weights", "negative", "Weights are row frequencies.")
-        if values.sum() < 2:
+        if values.sum() < least_sum:
             raise ValueError(
                 f"The weights sum to {values.sum():.6g}, too few samples to fit. Weights are "
                 "frequencies and n is their sum: rescale them to sum to the sample size."

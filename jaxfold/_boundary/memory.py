@@ -10,9 +10,10 @@ def device_memory() -> int:
     return statistics.get("bytes_limit") or psutil.virtual_memory().total
 
 
-def require_memory(n_bytes: float, job: str, cure: str) -> None:
-    if n_bytes > (limit := device_memory()):
+def require_memory(n_bytes: float, job: str, cure: str, on_host: bool = False) -> None:
+    limit = psutil.virtual_memory().total if on_host else device_memory()
+    if n_bytes > limit:
         raise ValueError(
-            f"{job} needs about {n_bytes / 1e9:,.1f} GB of memory, but the device has "
-            f"{limit / 1e9:,.1f} GB. {cure}"
+            f"{job} needs about {n_bytes / 1e9:,.1f} GB of memory, but only "
+            f"{limit / 1e9:,.1f} GB is installed. {cure}"
         )

@@ -1,0 +1,180 @@
+"""From a survey of the data to a result, in pure JAX.
+
+`dims` is an array here, at most the model's own. Columns past it are zero, so one compilation
+serves a whole grid of dimensions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from .._algebra.tensor import contract, kron
+from .._manifold.criterion import Criterion
+from .._manifold.grassmann import orthonormal, positive
+from .._manifold.implicit import as_optimum
+from .._manifold.search import Starts, choose_starts
+from .._manifold.solver import Solution, minimise
+from .._status import Status
+from .._types import Matrices
+from .method import Method
+from .result import FoldingFit
+from .statistics import Statistics, Survey, automatic_intensity
+
+Dims = Int[Array, " modes"]
+
+_POLISH = 6
+
+
+def statistics_of(method: Method, survey: Survey, dims: Dims) -> Statistics:
+    if isinstance(method.shrinkage, str):
+        intensity = automatic_intensity(survey, dims)
+    else:
+        intensity = jnp.asarray(method.shrinkage, survey.form.centre.dtype)
+    return Statistics(survey.form, survey.target, intensity, survey.sample)
+
+
+def default_starts(
+    method: Method,
+    statistics: Statistics,
+    criterion: Criterion,
+    dims: Dims,
+    key: PRNGKeyArray | None,
+) -> Starts:
+    frames = method.frames(statistics, criterion)
+    columns = tuple(
+        (jnp.arange(size, dtype=dims.dtype) < dims[mode]).astype(frames[mode].dtype)
+        for mode, size in enumerate(method.dims)
+    )
+    n_starts = method.n_starts or method.default_starts
+    return choose_starts(criterion, frames, columns, n_starts, method.start_pool, key)
+
+
+def search(
+    method: Method,
+    statistics: Statistics,
+    dims: Dims,
+    init: Matrices | None,
+    key: PRNGKeyArray | None = None,
+    polish: int = _POLISH,
+) -> tuple[Criterion, Solution]:
+    """Minimise the method's criterion from `init` alone, or else from the default starts."""
+    criterion = method.criterion(statistics)
+    if init is None:
+        starts = default_starts(method, statistics, criterion, dims, key)
+    else:
+        starts = tuple(start[None] for start in criterion.coordinates.point(init))
+    return criterion, minimise(criterion, starts, method.max_iterations, polish)
+
+
+@jax.jit
+def estimate(
+    method: Method, survey: Survey, dims: Dims, init: Matrices | None, key: PRNGKeyArray | None
+) -> FoldingFit:
+    statistics = statistics_of(method, survey, dims)
+    return finish(method, survey, statistics, dims, *search(method, statistics, dims, init, key))
+
+
+def finish(
+    method: Method,
+    survey: Survey,
+    statistics: Statistics,
+    dims: Dims,
+    criterion: Criterion,
+    solution: Solution,
+) -> FoldingFit:
+    form = statistics.form
+    bases = tuple(map(orthonormal, criterion.coordinates.bases(solution.point)))
+    folded = statistics.scatter().fold(bases)
+    rotations = _canonical_rotations(bases, folded[-1])
+    bases, rotation = jax.tree.map(_rotate, bases, rotations), kron(rotations)
+    # Traced callers cannot be refused, so what is not identified shows in their status.
+    possible = jnp.all(dims <= survey.target.support.ranks) & (jnp.sum(form.counts > 0) > 1)
+    status = jnp.where(possible, solution.status, int(Status.NOT_FINITE))
+    likelihood = method.likelihood(statistics, solution.value, dims)
+    if likelihood is not None:
+        bounded = survey.nonsingular[-1] | (statistics.intensity > 0)
+        likelihood = jnp.where(bounded, likelihood[0], jnp.nan), likelihood[1]
+    return FoldingFit(
+        model=method,
+        bases=bases,
+        objective=solution.value,
+        log_likelihood=likelihood and likelihood[0],
+        n_parameters=likelihood and likelihood[1],
+        status=status,
+        n_iterations=solution.n_iterations,
+        shrinkage=statistics.intensity,
+        ranks=survey.target.support.ranks,
+        class_sizes=form.counts,
+        centre=form.centre,
+        folded_offsets=contract("kp,pd->kd", form.offsets, kron(bases)),
+        folded_covariances=contract(
+            "kab,bc->kac", contract("ba,kbc->kac", rotation, folded[:-1]), rotation
+        ),
+        slice_means=survey.slice_means,
+    )
+
+
+def _rotate(basis: Float[Array, "p d"], rotation: Float[Array, "d d"]) -> Float[Array, "p d"]:
+    return contract("pa,ab->pb", basis, rotation)
+
+
+def _canonical_rotations(bases: Matrices, total: Float[Array, "d d"]) -> Matrices:
+    """Turn each basis to the principal axes of the folded data, with largest entries positive."""
+    dims, rotations = [basis.shape[1] for basis in bases], []
+    for mode, basis in enumerate(bases):
+        rotation = jnp.ones((1, 1), basis.dtype)
+        if dims[mode] > 1:
+            blocks = jnp.moveaxis(total.reshape(2 * dims), (mode, mode + len(dims)), (0, 1))
+            others = len(total) // dims[mode]
+            covariance = jnp.trace(blocks.reshape(*blocks.shape[:2], others, others), 0, 2, 3)
+            rotation = jnp.linalg.eigh(-covariance)[1]
+        turned = jax.lax.stop_gradient(_rotate(basis, rotation))
+        rotations.append(rotation * jnp.sign(jnp.sum(positive(turned) * turned, 0, keepdims=True)))
+    return tuple(rotations)
+
+
+def differentiable_estimate(
+    surveyor: Callable[..., Survey],
+    data: tuple[Any, ...],
+    method: Method,
+    init: Matrices | None,
+    key: PRNGKeyArray | None,
+) -> FoldingFit:
+    """`estimate` on `surveyor(*data)`, with implicit derivatives in the data and the shrinkage."""
+    return _differentiable(surveyor, (method, data), init, key)
+
+
+def _solve(
+    surveyor: Callable[..., Survey], inputs: Any, init: Matrices | None, key: PRNGKeyArray | None
+) -> FoldingFit:
+    method, data = inputs
+    return estimate(method, surveyor(*data), jnp.array(method.dims, jnp.int32), init, key)
+
+
+_differentiable = jax.custom_jvp(_solve, nondiff_argnums=(0,))
+
+
+@_differentiable.defjvp
+def _(surveyor: Callable[..., Survey], primals: Any, tangents: Any) -> tuple[FoldingFit, ...]:
+    fit = _differentiable(surveyor, *primals)
+
+    def rebuild(inputs: Any) -> FoldingFit:
+        method, data = inputs
+        survey, dims = surveyor(*data), jnp.array(method.dims, jnp.int32)
+        statistics = statistics_of(method, survey, dims)
+        criterion = method.criterion(statistics)
+        found = jax.lax.stop_gradient(fit)
+        point = tuple(map(orthonormal, criterion.coordinates.point(found.bases)))
+        point, value = as_optimum(criterion, point, found.objective)
+        solution = Solution(point, value, fit.status, fit.n_iterations)
+        return finish(method, survey, statistics, dims, criterion, solution)
+
+    # In reverse mode this keeps a failed lane's NaN out of data that other lanes share.
+    usable = fit.status <= Status.MAX_ITERATIONS
+    changes = jax.tree.map(
+        lambda t: t if t.dtype == jax.dtypes.float0 else jnp.where(usable, t, 0), tangents[0]
+    )
+    return fit, jax.jvp(rebuild, primals[:1], (changes,))[1]

@@ -1,0 +1,53 @@
+"""Folded likelihood-acquired directions: F = Σ π_k log|Γ'S_kΓ| − log|Γ'S_XΓ|."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._algebra.definite import diagonal, log_det_and_inverse
+from .._manifold.criterion import Criterion, Scalar
+from .._types import Matrices
+from .forms import Scatter
+from .likelihood import LikelihoodModel
+from .statistics import Statistics
+from .target import whitened
+
+# Directions without signal have almost no expected curvature, but sampling noise gives them some.
+_CURVATURE_FLOOR = 0.05
+
+
+def flad_terms(scatter: Scatter, bases: Matrices) -> tuple[Scalar, Float[Array, " d"]]:
+    """F, and the diagonal of 2 Σ w_j (Γ'M_jΓ)⁻¹: its curvature where the M_j are white."""
+    log_dets, inverses = log_det_and_inverse(scatter(bases))
+    curvature = 2 * jnp.sum(scatter.weights[:, None] * diagonal(inverses), axis=0)
+    return jnp.sum(scatter.weights * log_dets), curvature
+
+
+def by_column(values: Float[Array, " d"], point: Matrices) -> Matrices:
+    """Spread a value for each column of Γ over the columns of the bases that make it."""
+    values, modes = values.reshape([basis.shape[1] for basis in point]), range(len(point))
+    sums = (values.sum(tuple(m for m in modes if m != mode)) for mode in modes)
+    return jax.tree.map(lambda s, basis: jnp.broadcast_to(s[None], basis.shape), tuple(sums), point)
+
+
+class _FLADCriterion(Criterion):
+    scatter: Scatter
+
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+        value, curvature = flad_terms(self.scatter, self.coordinates.bases(point))
+        return value, by_column(jnp.abs(curvature) + _CURVATURE_FLOOR, point)
+
+
+class FLAD(LikelihoodModel):
+    """Folded likelihood-acquired directions (Wang, Zhang and Li, 2022).
+
+    Finds the bases whose folded predictor carries every difference between the classes in mean and
+    covariance. Changing the units of a level, or any invertible map of a mode, maps the answer.
+    See `FoldingModel` for the settings.
+    """
+
+    def criterion(self, statistics: Statistics) -> Criterion:
+        return _FLADCriterion(whitened(statistics.target), statistics.scatter())
+
+    def covariance_parameters(self, p: Array, d: Array, n_classes: Array) -> Array:
+        return (p * (p + 1) + (n_classes - 1) * d * (d + 1)) // 2

@@ -1,0 +1,76 @@
+"""One bootstrap replicate of a folding fit."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._manifold.grassmann import align, orthonormal
+from .._model import Refit
+from .._status import Status
+from .._types import Matrices
+from .estimate import search
+from .forms import Form, Target
+from .method import Method
+from .moments import Sample, as_moments, as_moments_by_products, as_rows
+from .result import FoldingFit
+from .statistics import Statistics, Survey, is_wide
+from .target import separable_target
+
+
+class FoldingRefit(Refit):
+    method: Method
+    sample: Sample
+    target: Target  # Of the full sample
+    intensity: Float[Array, ""] | None
+    reference: Matrices  # The full sample's bases
+    from_fit: bool = eqx.field(static=True)  # Start there alone, instead of searching
+
+    def __call__(self, weights: Float[Array, " n"]) -> tuple[Matrices, Bool[Array, ""]]:
+        statistics = self.statistics(self.sample.reweighted(weights))
+        init, dims = self.reference if self.from_fit else None, jnp.array(self.method.dims)
+        criterion, solution = search(self.method, statistics, dims, init, polish=0)
+        bases = map(orthonormal, criterion.coordinates.bases(solution.point))
+        return tuple(map(align, bases, self.reference)), solution.status == Status.CONVERGED
+
+    def statistics(self, sample: Sample) -> Statistics:
+        """Those of a resampled or permuted `sample`, at the full sample's shrinkage."""
+        form, target = self._form_maker()(sample), self.target
+        # Without shrinkage or a search, the target only preconditions, and need not follow.
+        if self.intensity is not None or not self.from_fit:
+            target = separable_target(form, target.support)
+        return Statistics(form, target, self.intensity, sample)
+
+    def working_bytes(self) -> int:
+        (n, p), d = self.sample.rows.shape, math.prod(self.method.dims)
+        n_classes, shape = self.sample.response.n_classes, self.sample.centre.shape
+        starts = 1 if self.from_fit else self.method.n_starts or self.method.default_starts
+        evaluations = 1 if self.from_fit else starts * self.method.start_pool
+        if self._form_maker() is as_rows:
+            entries = evaluations * d * ((n_classes + 2) * n + 2 * p)
+            if self.intensity is not None or not self.from_fit:
+                entries += (3 if self.from_fit else 2 * n_classes) * n * p
+        else:
+            entries = (n_classes + 1) * (3 * p * p + evaluations * p * d)
+        entries += (n_classes + 4) * n + starts * 40 * len(shape) * max(shape) * max(
+            self.method.dims
+        )
+        return (entries + self.method.extra_entries(n, starts)) * self.sample.rows.dtype.itemsize
+
+    def _form_maker(self) -> Callable[[Sample], Form]:
+        (n, p), d = self.sample.rows.shape, math.prod(self.method.dims)
+        # From one start, a dozen projections of shared rows cost less than new covariances.
+        few_evaluations = self.from_fit and self.intensity is None and not self.method.needs_total
+        if is_wide(n, p) or (few_evaluations and p > max(32, 16 * d)):
+            return as_rows
+        return as_moments_by_products if p <= 32 and n * p * p <= 2**22 else as_moments
+
+
+def refit_of(
+    method: Method, survey: Survey, fit: FoldingFit, unshrunk: bool, from_fit: bool
+) -> FoldingRefit:
+    assert survey.sample is not None
+    intensity = None if unshrunk else fit.shrinkage
+    return FoldingRefit(method, survey.sample, survey.target, intensity, fit.bases, from_fit)

@@ -1,0 +1,112 @@
+"""The row form: projects the rows at each evaluation, and never builds a p × p matrix."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._algebra.definite import symmetric_form
+from .._algebra.tensor import contract, einsum, kron, matmul, mode_gram, multiply_modes
+from .._types import Matrices
+from .forms import Form, Scatter, Shrinkage, Spread, Target, Total
+
+# Up to this d, one large matrix product with Γ beats a thin product for each mode.
+_LARGEST_KRONECKER = 16
+
+
+def fold_rows(rows: Float[Array, "n p"], bases: Matrices) -> Float[Array, "d n"]:
+    """Γ' vec X for each row. Samples come last, where later sums over them vectorise."""
+    if math.prod(basis.shape[1] for basis in bases) <= _LARGEST_KRONECKER:
+        return einsum("dp,np->dn", kron([basis.T for basis in bases]), rows)
+    tensors = rows.reshape(-1, *(basis.shape[0] for basis in bases))
+    return multiply_modes(tensors, bases).reshape(len(rows), -1).T
+
+
+class ClassRows(Form):
+    rows: Float[Array, "n p"]  # Less `centre`; shared by all the replicates of a batch
+    members: Float[Array, "classes n"]  # Each row's share of its class
+
+    def spread(self, weights: Float[Array, " classes"], between: float) -> Spread:
+        # Residuals sum to zero in each class, so adding back part of δ_k adds no cross term.
+        anchors = self.offsets - math.sqrt(between) * self.deviations
+        residuals = self.rows - matmul((self.members != 0).T.astype(anchors.dtype), anchors)
+        return _RowSpread(residuals.reshape(-1, *self.shape), matmul(weights, self.members))
+
+    def scatter(self, shrinkage: Shrinkage | None) -> Scatter:
+        return _RowScatter(jnp.append(self.shares, -1), self.rows, self.members, shrinkage)
+
+    def total(self, shrinkage: Shrinkage | None, target: Target | None) -> Total:
+        """By Woodbury's identity on S_X = αT + X'ΩX. Without shrinkage S_X is singular: NaN."""
+        assert shrinkage is not None, "the row form has no total covariance without shrinkage"
+        alpha, target = shrinkage.intensity, shrinkage.target
+        (n, p), overall = self.rows.shape, matmul(self.shares, self.members)
+        means = matmul(self.members.T * self.shares[None], self.members)
+        omega = (1 - alpha) * (jnp.diag(overall) - means) + means - jnp.outer(overall, overall)
+        whitened = multiply_modes(self.rows.reshape(n, *self.shape), target.whiteners).reshape(n, p)
+        core = alpha * jnp.eye(n, dtype=alpha.dtype) + matmul(omega, matmul(whitened, whitened.T))
+        rank = target.support.ranks.prod().astype(alpha.dtype)
+        log_det = jnp.linalg.slogdet(core)[1] + (rank - n) * jnp.log(alpha) - target.null_log_det
+        for whitener in target.whiteners:
+            log_det -= 2 * (p // len(whitener)) * jnp.log(jnp.diagonal(whitener)).sum()
+        log_det = jnp.where(alpha > 0, log_det, jnp.nan)
+        return _RowTotal(log_det, self.rows, jnp.linalg.solve(core, omega), shrinkage)
+
+    def nonsingular(self, target: Target) -> Bool[Array, " classes+1"]:
+        return jnp.zeros(len(self.counts) + 1, bool)  # Fits use this form only where n ≤ p.
+
+
+class _RowSpread(Spread):
+    residuals: Float[Array, " n *shape"]
+    weights: Float[Array, " n"]
+
+    def cell_variances(self) -> Float[Array, " *shape"]:
+        return einsum("n,n...->...", self.weights, self.residuals**2)
+
+    def mode_covariance(self, mode: int, whiteners: Matrices) -> Float[Array, "size size"]:
+        others = [None if m == mode else whitener for m, whitener in enumerate(whiteners)]
+        whitened = multiply_modes(self.residuals, others)
+        weighted = whitened * self.weights.reshape(-1, *[1] * len(others))
+        fibres = whitened[0].size // whitened.shape[mode + 1]
+        return mode_gram(weighted, whitened, mode + 1) / fibres
+
+
+class _RowScatter(Scatter):
+    rows: Float[Array, "n p"]
+    members: Float[Array, "classes n"]
+    shrinkage: Shrinkage | None
+
+    def fold(self, bases: Matrices) -> Float[Array, "classes+1 d d"]:
+        folded, shares = fold_rows(self.rows, bases), self.weights[:-1]
+        classes = symmetric_form(_weigh_residuals, self.members, folded)
+        if self.shrinkage is not None:
+            alpha, target = self.shrinkage.intensity, self.shrinkage.target
+            factors = [
+                matmul(b.T, matmul(t, b)) for b, t in zip(bases, target.factors, strict=True)
+            ]
+            classes = (1 - alpha) * classes + alpha * kron(factors)[None]
+        means = contract("kn,dn->kd", self.members, folded)
+        deviations = means - contract("k,kd->d", shares, means)[None]
+        total = contract("k,kab->ab", shares, classes + deviations[:, None] * deviations[..., None])
+        return jnp.concatenate([classes, total[None]])
+
+
+def _weigh_residuals(
+    members: Float[Array, "classes n"], folded: Float[Array, "d n"]
+) -> Float[Array, "classes d n"]:
+    means = contract("kn,dn->kd", members, folded)
+    return members[:, None] * (folded[None] - means[..., None])
+
+
+class _RowTotal(Total):
+    rows: Float[Array, "n p"]
+    correction: Float[Array, "n n"]  # (αI + Ω X T⁻¹ X')⁻¹ Ω
+    shrinkage: Shrinkage
+
+    def fold_inverse(self, bases: Matrices) -> Float[Array, "1 d d"]:
+        whiteners = self.shrinkage.target.whiteners
+        halves = jax.tree.map(lambda w, basis: matmul(w.T, basis), whiteners, bases)
+        folded = fold_rows(self.rows, jax.tree.map(matmul, whiteners, halves))
+        plain = kron([matmul(half.T, half) for half in halves])
+        correction = matmul(matmul(folded, self.correction), folded.T)
+        return (plain - (correction + correction.T) / 2)[None] / self.shrinkage.intensity

@@ -1,0 +1,78 @@
+"""Everything that a folding criterion is built from."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .._types import AnyArray
+from .forms import Form, Scatter, Shrinkage, Target, Total
+from .moments import Sample, as_moments, as_rows, centred
+from .response import Response
+from .target import find_support, separable_target
+
+_ALWAYS_COVARIANCE_FORM = 64  # cells
+
+
+class Survey(eqx.Module):
+    """What is known of the data before a method or its dims are chosen."""
+
+    form: Form
+    target: Target
+    nonsingular: Bool[Array, " classes+1"]  # Each class covariance, then the total
+    slice_means: Float[Array, " classes"] | None
+    sample: Sample | None  # `None` where the rows were not kept
+
+
+class Statistics(eqx.Module):
+    form: Form
+    target: Target
+    intensity: Float[Array, ""] | None  # Of the shrinkage; `None` where it is known to be zero
+    sample: Sample | None
+
+    @property
+    def shrinkage(self) -> Shrinkage | None:
+        return None if self.intensity is None else Shrinkage(self.intensity, self.target)
+
+    def scatter(self) -> Scatter:
+        return self.form.scatter(self.shrinkage)
+
+    def total(self) -> Total:
+        return self.form.total(self.shrinkage, self.target)
+
+
+def is_wide(n: int, p: int) -> bool:
+    """Whether a fit takes the row form."""
+    return p >= n and p > _ALWAYS_COVARIANCE_FORM
+
+
+@jax.jit
+def survey_rows(
+    X: Float[Array, " n *shape"], response: Response, weights: Float[Array, " n"]
+) -> Survey:
+    sample = centred(X, response, weights)
+    form = as_rows(sample) if is_wide(*sample.rows.shape) else as_moments(sample)
+    return survey_form(form, response.slice_means(weights), sample)
+
+
+@jax.jit
+def survey_form(
+    form: Form, slice_means: Float[Array, " classes"] | None = None, sample: Sample | None = None
+) -> Survey:
+    target = separable_target(form, find_support(form))
+    return Survey(form, target, form.nonsingular(target), slice_means, sample)
+
+
+def flattening_size(ranks: AnyArray, dims: AnyArray) -> AnyArray:
+    """h: the bases have the freedom to flatten a class of up to h + 1 rows."""
+    return ((dims * (ranks - dims)).sum() + dims.prod()).clip(max=ranks.prod()) - 1
+
+
+def automatic_intensity(survey: Survey, dims: Int[Array, " modes"]) -> Float[Array, ""]:
+    """Zero where the unshrunk estimator and its bootstrap are safe, else h / (h + min n_k)."""
+    counts = jax.lax.stop_gradient(survey.form.counts)
+    h = jnp.maximum(flattening_size(survey.target.support.ranks, dims), 1).astype(counts.dtype)
+    smallest = jnp.min(jnp.where(counts > 0, counts, jnp.inf))
+    # A replicate keeps 63% of the rows, hence the margin of two.
+    safe = jnp.all(survey.nonsingular[:-1] | (counts == 0)) & (smallest >= 2 * h)
+    return jnp.where(safe, 0, h / (h + smallest))

@@ -1,0 +1,126 @@
+"""The separable within-class covariance, and each mode's exact null space."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._algebra.definite import diagonal, identity_like, inverse_root, padded, rank_tolerance
+from .._algebra.separable import flip_flop
+from .._algebra.tensor import matmul, outer, reciprocal, root
+from .._manifold.criterion import Coordinates
+from .._types import Matrices
+from .forms import Form, Spread, Support, Target
+
+Square = Float[Array, "size size"]
+
+_SMALLEST_RIDGE = 0.01
+# A trace of the between-class covariance gives a scale to a level that is constant in each class.
+_BETWEEN = 1e-6
+_SCALING_SWEEPS = 10
+_SWEEPS = 1
+
+
+def full_support(form: Form) -> Support:
+    projectors = tuple(jnp.eye(size, dtype=form.centre.dtype) for size in form.shape)
+    return Support(projectors, jnp.array(form.shape, jnp.int32))
+
+
+def find_support(form: Form) -> Support:
+    """Find the combinations of a mode's levels that never vary, such as an average reference."""
+    form = jax.lax.stop_gradient(form)
+    scalings, total = _scalings(_within(form)), form.spread(form.shares, 1)
+    projectors, ranks = zip(
+        *(
+            _range(total.mode_covariance(mode, scalings), _fibres(form, mode))
+            for mode in range(len(form.shape))
+        ),
+        strict=True,
+    )
+    return Support(projectors, jnp.stack(ranks))
+
+
+def separable_target(form: Form, support: Support) -> Target:
+    within = _within(form)
+
+    def ridged(mode: int, whiteners: Matrices) -> Square:
+        covariance = within.mode_covariance(mode, whiteners)
+        # A mode with few fibres for its length is itself poorly estimated, and needs more ridge.
+        size = len(covariance)
+        ridge = jnp.maximum(_SMALLEST_RIDGE, size / (size + _fibres(form, mode)))
+        variances = diagonal(covariance)
+        variances = jnp.where(variances > 0, variances, variances.mean())
+        return jnp.where(identity_like(covariance) > 0, variances[None], (1 - ridge) * covariance)
+
+    factors, whiteners = (), _scalings(within)
+    for _ in range(_SWEEPS):
+        factors, whiteners = flip_flop(ridged, whiteners)
+    return _restricted(factors, support)
+
+
+def whitened(target: Target) -> Coordinates:
+    """Coordinates in which the target is the identity."""
+    target = jax.lax.stop_gradient(target)
+    to_data = jax.tree.map(matmul, target.support.projectors, target.whiteners)
+    from_data = jax.tree.map(lambda w, t: matmul(w.T, t), target.whiteners, target.factors)
+    return Coordinates(to_data, from_data)
+
+
+def _within(form: Form) -> Spread:
+    return form.spread(form.shares, _BETWEEN)
+
+
+def _fibres(form: Form, mode: int) -> Float[Array, ""]:
+    """How many vectors the covariance of one mode is estimated from."""
+    return (form.counts.sum() - 1) * (math.prod(form.shape) // form.shape[mode])
+
+
+def _scalings(spread: Spread) -> Matrices:
+    """Diagonal whiteners that balance the cell variances. They take each level's units out."""
+    variances = spread.cell_variances()
+    modes = range(variances.ndim)
+
+    def sweep(_: Array, precisions: list[Array]) -> list[Array]:
+        for mode in modes:
+            others = [jnp.ones_like(p) if m == mode else p for m, p in enumerate(precisions)]
+            axes = tuple(m for m in modes if m != mode)
+            precisions[mode] = reciprocal(jnp.mean(variances * outer(others), axes))
+        return precisions
+
+    start = [jnp.ones(size, variances.dtype) for size in variances.shape]
+    precisions = jax.lax.fori_loop(0, _SCALING_SWEEPS, sweep, start)
+    return tuple(jnp.diag(root(precision)) for precision in precisions)
+
+
+def _range(covariance: Square, fibres: Array) -> tuple[Square, Array]:
+    """The orthogonal projector onto the range, and the rank, judged on the correlations."""
+    identity, variances = identity_like(covariance), diagonal(covariance)
+    scales = jax.lax.rsqrt(jnp.where(variances > 0, variances, variances.mean()))
+    correlation = covariance * scales[None] * scales[:, None]
+    # With few fibres a null space may be an accident of the sample. Only constant levels count.
+    correlation = jnp.where((fibres >= 2 * len(covariance)) | (identity > 0), correlation, 0)
+    values, vectors = jnp.linalg.eigh(correlation)
+    is_null = values <= rank_tolerance(values.dtype) * values[-1]
+    null = jnp.where(is_null[None], vectors * scales[:, None], 0)
+    null = matmul(null, inverse_root(padded(matmul(null.T, null), ~is_null)))
+    return identity - matmul(null, null.T), jnp.sum(~is_null, dtype=jnp.int32)
+
+
+def _restricted(full: Matrices, support: Support) -> Target:
+    """The target of the data without its null spaces."""
+    dtype, size = full[0].dtype, math.prod(len(factor) for factor in full)
+    ranks = support.ranks.astype(dtype)
+    factors, filled, whiteners, null_log_det = [], [], [], jnp.zeros((), dtype)
+    for factor, projector, rank in zip(full, support.projectors, ranks, strict=True):
+        null, nullity = identity_like(projector) - projector, len(factor) - rank
+        fill = jnp.where(nullity > 0, diagonal(null * factor).sum() / jnp.maximum(nullity, 1), 1)
+        factors.append(functools.reduce(matmul, [projector, factor, projector]))
+        filled.append(factors[-1] + fill * null)
+        whiteners.append(inverse_root(filled[-1]))
+        log_det = -2 * jnp.log(diagonal(whiteners[-1])).sum()
+        on_range = log_det - nullity * jnp.log(fill)
+        null_log_det += size // len(factor) * log_det - ranks.prod() / rank * on_range
+    null_log_det = jnp.where(ranks.prod() < size, null_log_det, 0)
+    return Target(support, tuple(factors), tuple(filled), tuple(whiteners), null_log_det)

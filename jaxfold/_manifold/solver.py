@@ -1,0 +1,156 @@
+"""Riemannian L-BFGS from several starts at once, with one evaluation a loop trip."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from .._status import Status
+from .._types import Matrices
+from . import lbfgs
+from .criterion import Criterion, Scalar
+from .grassmann import Stacked, horizontal, orthonormalise, stack, unstack
+
+_PAIRS = 8
+_LONGEST_STEP = 0.7  # About 35 degrees. Longer steps jump between basins.
+_TOLERANCE = {"float64": 1e-13, "float32": 1e-8}  # On the predicted decrease
+_RUNNING = int(Status.MAX_ITERATIONS)  # What a lane reports if the loop ends first.
+# A start is dropped once it has had these trips and this multiple of its predicted decrease
+# would still leave it behind the best.
+_TRIPS_BEFORE_PRUNING = 12
+_OPTIMISM = 100
+
+
+class Solution(NamedTuple):
+    point: Matrices
+    value: Scalar
+    status: Int[Array, ""]
+    n_iterations: Int[Array, ""]
+
+
+class _Lane(NamedTuple):
+    point: Stacked
+    value: Scalar
+    gradient: Stacked
+    direction: Stacked  # The quasi-Newton step from `point`
+    decrement: Scalar  # Twice the decrease that it predicts
+    radius: Scalar  # The longest step to try next
+    scale: Scalar  # Of the initial inverse Hessian
+    memory: lbfgs.Memory
+    settled: Int[Array, ""]  # Trips spent within tolerance
+    status: Int[Array, ""]
+
+
+def minimise(
+    criterion: Criterion,
+    starts: tuple[Float[Array, "starts _p _d"], ...],
+    max_iterations: int | Int[Array, ""],
+    polish: int,
+) -> Solution:
+    """The best optimum reached from `starts`, which need not be orthonormal.
+
+    Within tolerance, a point is accurate to about the square root of the value's rounding error.
+    `polish` further trips, judged by gradients alone, take it towards the rounding error itself.
+    """
+    shapes = [start.shape[1:] for start in starts]
+    noise = _value_noise(starts[0].dtype)
+
+    def best_of(lanes: _Lane) -> Array:
+        return lanes.value + jnp.where(lanes.status == Status.CONVERGED, 0, noise)
+
+    def unfinished(state: tuple[_Lane, Array]) -> Array:
+        lanes, trip = state
+        running = lanes.status == _RUNNING
+        if len(running) > 1:
+            ranking = best_of(lanes)
+            hopeful = lanes.value - _OPTIMISM * lanes.decrement < ranking.min() - 1e-6
+            running &= hopeful | (ranking == ranking.min()) | (trip < _TRIPS_BEFORE_PRUNING)
+        return running.any() & (trip <= max_iterations)
+
+    def advance(state: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
+        lanes, trip = state
+        return jax.vmap(lambda lane: _step(criterion, shapes, polish, lane, trip))(lanes), trip + 1
+
+    lanes = jax.vmap(lambda start: _first_lane(stack(start)))(starts)
+    lanes, trips = jax.lax.while_loop(unfinished, advance, (lanes, jnp.int32(0)))
+    best = jnp.argmin(best_of(lanes)) if len(lanes.value) > 1 else 0
+    point, direction, value, status = (
+        field[best] for field in (lanes.point, lanes.direction, lanes.value, lanes.status)
+    )
+    # The last predicted step is too short to need checking, and comes free.
+    point += jnp.where((status == Status.CONVERGED) & (jnp.sum(direction**2) < noise), direction, 0)
+    value = jnp.where(status == Status.NOT_FINITE, jnp.nan, value)
+    return Solution(unstack(point, shapes), value, status, trips - 1)
+
+
+def _value_noise(dtype: jnp.dtype) -> float:
+    """Differences in value below this may be rounding error."""
+    return 10 * float(jnp.finfo(dtype).eps) ** (2 / 3)
+
+
+def _first_lane(start: Stacked) -> _Lane:
+    """A lane whose first trip takes a zero step, so that the criterion is compiled only once."""
+    zeros, one = jnp.zeros_like(start), jnp.ones((), start.dtype)
+    memory = lbfgs.empty_memory(_PAIRS, start.ravel())
+    counters = jnp.int32(0), jnp.int32(_RUNNING)
+    unknown = jnp.inf * one
+    return _Lane(start, unknown, zeros, zeros, unknown, _LONGEST_STEP * one, one, memory, *counters)
+
+
+def _step(
+    criterion: Criterion, shapes: list[tuple[int, ...]], polish: int, lane: _Lane, trip: Array
+) -> _Lane:
+    """Try one step. A refused step still teaches the memory, and shortens the next one."""
+    noise = _value_noise(lane.point.dtype)
+    full_length = jnp.sqrt(jnp.sum(lane.direction**2))
+    fraction = jnp.minimum(1, lane.radius / full_length)
+    step, slope = fraction * lane.direction, -fraction * lane.decrement
+
+    trial = orthonormalise(lane.point + step)
+    evaluate = jax.value_and_grad(criterion.evaluate, has_aux=True)
+    (value, curvature), gradient = evaluate(unstack(trial, shapes))
+    gradient, softness = stack(gradient), 1 / stack(curvature, fill=1)
+
+    change = gradient - lane.gradient
+    bend, stiffness = jnp.sum(step * change), jnp.sum(change * change * softness)
+    finite, first = jnp.isfinite(value + stiffness), trip == 0
+    # Where values no longer resolve the decrease, the slopes at the two ends still do.
+    descends = jnp.where(
+        -slope > noise,
+        value <= lane.value + 1e-4 * slope,
+        (value <= lane.value + noise) & (bend < -1.9 * slope),
+    )
+    accepted = finite & (descends | first)
+    convex = finite & (bend > -1e-3 * slope) & ~first
+
+    memory = lbfgs.remember(lane.memory, step.ravel(), change.ravel(), convex, trip)
+    bolder = jnp.where(accepted & ~first, jnp.minimum(4 * lane.scale, 1 / noise), lane.scale)
+    scale = jnp.where(convex, bend / stiffness, bolder)
+    longer = jnp.minimum(3 * lane.radius, _LONGEST_STEP)
+    radius = jnp.where(accepted, longer, 0.4 * fraction * full_length)
+    point = jnp.where(accepted, trial, lane.point)
+    value = jnp.where(accepted, value, lane.value)
+    gradient = jnp.where(accepted, gradient, lane.gradient)
+
+    initial = scale * jnp.where(finite, softness, 1)
+    direction = lbfgs.solve(memory, gradient.ravel(), initial.ravel())
+    direction = -horizontal(point, direction.reshape(point.shape))
+    decrement = jnp.abs(jnp.sum(direction * gradient))
+
+    settled = lane.settled + (decrement < _TOLERANCE[point.dtype.name]).astype(jnp.int32)
+    status = _status(value, decrement, radius, settled > polish)
+    status = jnp.where(lane.status == _RUNNING, status, lane.status)
+    return _Lane(
+        point, value, gradient, direction, decrement, radius, scale, memory, settled, status
+    )
+
+
+def _status(value: Scalar, decrement: Scalar, radius: Scalar, settled: Array) -> Array:
+    stuck = radius < 100 * jnp.finfo(value.dtype).eps
+    # Rounding in an ill-conditioned criterion can stop a lane just short of the tolerance.
+    converged = settled | (stuck & (decrement < _value_noise(value.dtype) / 100))
+    status = jnp.where(stuck, int(Status.STALLED), _RUNNING)
+    status = jnp.where(converged, int(Status.CONVERGED), status)
+    finite = jnp.isfinite(value + decrement)
+    return jnp.where(finite, status, int(Status.NOT_FINITE)).astype(jnp.int32)

@@ -1,0 +1,185 @@
+"""Run a pure function of a key for many replicates, in compiled chunks of bounded memory."""
+
+import abc
+import collections
+import functools
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
+from tqdm.auto import tqdm
+
+from .._boundary.memory import device_memory, require_memory
+from .._boundary.precision import under_transformation
+
+# On a CPU a chunk should stay in cache, and all its lanes wait for the slowest. A few lanes are
+# still worth leaving the cache for, since they share their passes over the data.
+_CPU_CHUNK_BYTES = 2**22
+_CPU_LANES = range(16, 129)
+_CPU_LARGEST_CHUNK_BYTES = 2**27
+_ACCELERATOR_MEMORY_SHARE = 1 / 8
+_SECONDS_BEFORE_PROGRESS_BAR = 2
+
+
+class Task(eqx.Module):
+    """One replicate."""
+
+    @abc.abstractmethod
+    def __call__(self, key: PRNGKeyArray) -> PyTree[Array]: ...
+
+    @abc.abstractmethod
+    def working_bytes(self) -> int:
+        """Roughly the memory that one call needs beyond the data."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """An interrupt that carries the replicates finished before it."""
+
+    def __init__(self, finished: PyTree[np.ndarray]) -> None:
+        super().__init__()
+        self.finished = finished
+
+
+def run_replicates(
+    task: Task,
+    key: PRNGKeyArray,
+    replicates: range,
+    *,
+    mesh: Mesh | None = None,
+    chunk_size: int | None = None,
+    progress: bool = True,
+) -> PyTree[Any]:
+    """`task(fold_in(key, b))` for each b, stacked. On the host, unless the caller is tracing."""
+    require_memory(task.working_bytes(), "One replicate", "Use fewer starts, or smaller dims.")
+    on_cpu = (mesh.devices.flat[0] if mesh else _device_of(task)).platform == "cpu"
+    # One CPU device runs a chunk of small operations on one core, so threads must feed it several.
+    workers = _cores() if on_cpu and mesh is None else 1
+    devices = mesh.size if mesh else 1
+    share = math.ceil(len(replicates) / (workers * devices))
+    size = devices * (chunk_size or _lanes(task.working_bytes(), share, on_cpu, workers))
+    if under_transformation():
+        indices = jnp.arange(replicates.start, replicates.stop, dtype=jnp.uint32)
+        return jax.lax.map(lambda b: task(jax.random.fold_in(key, b)), indices, batch_size=size)
+
+    run_chunk = _chunk_runner(task, key, size, mesh)
+    results, done = None, 0
+    bar = tqdm(
+        total=len(replicates),
+        delay=_SECONDS_BEFORE_PROGRESS_BAR,
+        disable=not progress,
+        leave=False,
+        unit=" replicates",
+    )
+    try:
+        for chunk in _in_order(run_chunk, replicates[::size], workers):
+            results = _allocate(chunk, len(replicates)) if results is None else results
+            count = min(size, len(replicates) - done)
+            for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(chunk), strict=True):
+                whole[done : done + count] = part[:count]
+            done += count
+            bar.update(count)
+    except KeyboardInterrupt:
+        if done == 0:
+            raise
+        raise Interrupted(jax.tree.map(lambda whole: whole[:done], results)) from None
+    finally:
+        bar.close()
+    return results
+
+
+def _device_of(task: Task) -> Any:
+    for leaf in jax.tree.leaves(task):
+        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+            return next(iter(leaf.devices()))
+    return jax.local_devices()[0]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _lanes(lane_bytes: int, wanted: int, on_cpu: bool, workers: int) -> int:
+    """Replicates in one device's chunk: a power of two, so that few shapes are ever compiled."""
+    most = device_memory() * _ACCELERATOR_MEMORY_SHARE / workers / lane_bytes
+    if on_cpu:
+        cached = np.clip(_CPU_CHUNK_BYTES / lane_bytes, _CPU_LANES[0], _CPU_LANES[-1])
+        most = min(most, cached, _CPU_LARGEST_CHUNK_BYTES / lane_bytes)
+    return 2 ** min(math.floor(math.log2(max(most, 1))), math.ceil(math.log2(wanted)))
+
+
+def _allocate(chunk: PyTree[np.ndarray], count: int) -> PyTree[np.ndarray]:
+    each = sum(part[:1].nbytes for part in jax.tree.leaves(chunk))
+    require_memory(count * each, f"Keeping {count:,} replicates", "Ask for fewer.", on_host=True)
+    return jax.tree.map(lambda part: np.empty((count, *part.shape[1:]), part.dtype), chunk)
+
+
+def _in_order(run: Callable[[int], Any], firsts: range, workers: int) -> Iterator[Any]:
+    """Results in order, with a bounded number of chunks under way."""
+    pool, pending = ThreadPoolExecutor(workers), collections.deque()
+    try:
+        for first in firsts:
+            pending.append(pool.submit(run, first))
+            if len(pending) > 3 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _chunk_runner(
+    task: Task, key: PRNGKeyArray, size: int, mesh: Mesh | None
+) -> Callable[[int], PyTree[np.ndarray]]:
+    x64, impl = jax.config.read("jax_enable_x64"), jax.random.key_impl(key)
+    shared = task, jax.random.key_data(key)
+    if mesh is None:
+        shared = jax.device_put(shared, _device_of(task))
+    else:
+        everywhere = NamedSharding(mesh, PartitionSpec())
+        shared = jax.tree.map(
+            lambda x: jax.make_array_from_process_local_data(everywhere, np.asarray(x)), shared
+        )
+
+    def run(first: int) -> PyTree[np.ndarray]:
+        # JAX's settings are local to a thread, so a worker must repeat its caller's.
+        with jax.enable_x64(x64), jax.default_matmul_precision("highest"):
+            chunk = replicate_chunk(*shared, np.uint32(first), size, impl, mesh)
+            return jax.tree.map(np.asarray, chunk)
+
+    return run
+
+
+@functools.partial(jax.jit, static_argnames=("size", "impl", "mesh"))
+def replicate_chunk(
+    task: Task,
+    key_data: UInt32[Array, " words"],
+    first: UInt32[Array, ""],
+    size: int,
+    impl: Any,
+    mesh: Mesh | None,
+) -> PyTree[Array]:
+    def run(task: Task, key_data: Array, first: Array, lanes: int) -> PyTree[Array]:
+        key = jax.random.wrap_key_data(key_data, impl=impl)
+        indices = first + jnp.arange(lanes, dtype=jnp.uint32)
+        return jax.vmap(lambda b: task(jax.random.fold_in(key, b)))(indices)
+
+    if mesh is None:
+        return run(task, key_data, first, size)
+
+    def run_shard(task: Task, key_data: Array, first: Array) -> PyTree[Array]:
+        lanes, place = size // mesh.size, jax.lax.axis_index(mesh.axis_names).astype(jnp.uint32)
+        part = run(task, key_data, first + lanes * place, lanes)
+        return jax.lax.all_gather(part, mesh.axis_names, tiled=True)
+
+    whole = PartitionSpec()
+    # The solver's loops start from constants, which the check for varying axes would refuse.
+    sharded = jax.shard_map(run_shard, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    return sharded(task, key_data, first)

@@ -12,8 +12,16 @@ from jaxtyping import PRNGKeyArray
 from ._boundary.arrays import as_count
 from ._folding.inputs import check_dims
 from ._resampling.arguments import as_key
+from ._responses.densities import tensor_mixed, tensor_normal
 
-__all__ = ["FoldingData", "FoldingPopulation", "folding", "folding_population"]
+__all__ = [
+    "FoldingData",
+    "FoldingPopulation",
+    "folding",
+    "folding_population",
+    "tensor_mixed",
+    "tensor_normal",
+]
 
 
 class FoldingData(NamedTuple):

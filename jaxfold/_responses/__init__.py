@@ -1,0 +1,1 @@
+"""Tensor responses: the tensor normal and tensor mixed effects models."""

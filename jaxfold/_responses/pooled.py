@@ -1,0 +1,204 @@
+"""The E step on one pooled scatter matrix, whose cost does not grow with the number of subjects.
+
+Used when all subjects share their designs and the matrix is no larger than the data.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._algebra.definite import identity_like, inverse_root
+from .._algebra.tensor import einsum, kron, matmul, outer
+from .._types import Matrices
+from .expectation import CoreExpectation, Expectation, ModeScatter, Responses
+from .least_squares import common_coefficients
+from .problem import Coefficients, Factors, Layout
+from .roots import separable_log_determinant, symmetric
+from .rows import row_scatter
+from .stacks import Stack, Stacks, Tensors, contract, expand, flat, products, squares, weighted
+
+Paired = Float[Array, "..."]
+"""A matrix over cells, with one axis a mode that runs over that mode's (row, column) pairs."""
+
+
+def pooling_pays(layout: Layout, shape: tuple[int, ...]) -> bool:
+    """Whether the scatter matrix is both smaller than the data and cheaper to step on."""
+    n, p = len(layout.weights), math.prod(shape)
+    return layout.is_common and p <= n and p * layout.core_size() <= 4 * n * sum(shape)
+
+
+class PooledResponses(Responses):
+    """Each residual from the cell-wise regression is split as e = a + b×{B}.
+
+    Large random effects then sit in b alone, and never cancel against the noise in a.
+    """
+
+    cell_wise: Coefficients
+    scatter: Float[Array, "p p"]  # Σ w aa'
+    paired: Paired  # the same
+    core_sums: Float[Array, "p_plus_q q"] | None  # Σ w (a, b) b'
+
+    @staticmethod
+    def of(layout: Layout, Y: Tensors) -> "PooledResponses":
+        cell_wise = layout.by_covariate(Y)
+        rest, core_sums = flat(Y) - matmul(layout.covariates, flat(cell_wise)), None
+        if layout.random is not None:
+            rest, cores = _split(rest, layout.random)
+            scaled = weighted(layout.weights, cores).T
+            core_sums = jnp.concatenate([matmul(scaled, rest), matmul(scaled, cores)], axis=1).T
+        scatter = _weighted_gram(rest, layout.weights)
+        return PooledResponses(layout, cell_wise, scatter, _pair(scatter, Y.shape[1:]), core_sums)
+
+    def expectation(self, factors: Factors) -> Expectation:
+        layout, shape = self.layout, self.cell_wise.shape[1:]
+        # As X'WX = I, what the design leaves of the regression acts as one more row a covariate.
+        fitted = common_coefficients(layout, factors, self.cell_wise)
+        misfit = self.cell_wise - expand(fitted, layout.fixed or ())
+        if layout.random is None or self.core_sums is None:
+            return _PooledNoise(layout.count, self.paired, misfit, factors.whiteners)
+
+        rest, cores = _split(flat(misfit), layout.random)
+        noise = _PooledNoise(layout.count, self.paired, rest.reshape(-1, *shape), factors.whiteners)
+        designs = tuple(stack[0] for stack in layout.random)
+        scorers = products(squares(factors.whiteners), designs)
+        scorer = kron(scorers)
+        gram = kron(products([design.T for design in designs], scorers))
+
+        # All that follows is linear in the 2q numbers y = (a×{B'E⁻¹}, b).
+        p = len(scorer)
+        extra = jnp.concatenate([matmul(rest, scorer), cores], axis=1)
+        cross = jnp.concatenate([matmul(self.scatter, scorer), self.core_sums[:p]], axis=1)
+        top = matmul(scorer.T, cross)
+        bottom = jnp.concatenate([top[:, len(gram) :].T, self.core_sums[p:]], axis=1)
+        summary = jnp.concatenate([top, bottom]) + matmul(extra.T, extra)
+
+        root = kron(factors.roots)
+        whitener = inverse_root(identity_like(gram) + matmul(root.T, matmul(gram, root)))
+        uncertainty = matmul(whitener, whitener.T)
+        to_scores = jnp.concatenate([identity_like(gram), gram])
+        return _PooledMixed(
+            noise=noise,
+            designs=designs,
+            root=root,
+            cross=cross + matmul(rest.T, extra),
+            summary=summary,
+            to_scores=to_scores,
+            to_effects=matmul(to_scores, matmul(root, uncertainty)),
+            uncertainty=uncertainty,
+            log_determinant=separable_log_determinant((whitener,)),
+        )
+
+
+class _PooledNoise(Expectation):
+    count: Float[Array, ""]
+    paired: Paired
+    extra_rows: Tensors
+    whiteners: Matrices
+
+    def deviance(self) -> Float[Array, ""]:
+        precisions = squares(self.whiteners)
+        distance = jnp.sum(_partial_trace(self.paired, 0, precisions) * precisions[0])
+        distance += jnp.sum(contract(self.extra_rows, self.whiteners) ** 2)
+        return distance + self.count * separable_log_determinant(self.whiteners)
+
+    def noise_scatter(self, roots: Matrices) -> ModeScatter:
+        return self.scatter_with(self.extra_rows, self.extra_rows)
+
+    def scatter_with(self, left: Tensors, right: Tensors) -> ModeScatter:
+        """For the pooled matrix plus the symmetric part of Σ left_i right_i'."""
+
+        def scatter(mode: int, whiteners: Matrices) -> Array:
+            pooled = _partial_trace(self.paired, mode, squares(whiteners))
+            return symmetric(pooled + row_scatter(left, right, mode, whiteners))
+
+        return scatter
+
+
+class _PooledMixed(CoreExpectation):
+    noise: _PooledNoise  # of the a_i
+    designs: Matrices
+    root: Float[Array, "q q"]  # ⊗C
+    cross: Float[Array, "p two_q"]  # Σ w ay'
+    summary: Float[Array, "two_q two_q"]  # Σ w yy'
+    to_scores: Float[Array, "two_q q"]  # t = y @ to_scores
+    to_effects: Float[Array, "two_q q"]  # E[v] = y @ to_effects
+    uncertainty: Float[Array, "q q"]  # the covariance of v given y
+    log_determinant: Float[Array, ""]  # of its inverse
+
+    def deviance(self) -> Float[Array, ""]:
+        q = len(self.root)
+        to_leftover = self._to_leftover(self.root)
+        leftover = matmul(self.summary, to_leftover)
+        distance = 2 * jnp.trace(leftover[:q])
+        distance += jnp.sum(matmul(to_leftover.T, leftover) * self.to_scores[q:])
+        distance += jnp.trace(self._with_effects(self.to_effects))
+        return self.noise.deviance() + distance + self.noise.count * self.log_determinant
+
+    def noise_scatter(self, roots: Matrices) -> ModeScatter:
+        root, design = kron(roots), kron(self.designs)
+        to_leftover = self._to_leftover(root)
+        leftover = matmul(to_leftover.T, matmul(self.summary, to_leftover))
+        leftover += self.noise.count * matmul(root, matmul(self.uncertainty, root.T))
+        partner = 2 * matmul(self.cross, to_leftover) + matmul(design, leftover)
+        extra = self.noise.extra_rows
+        left, right = (
+            jnp.concatenate([extra, columns.T.reshape(-1, *extra.shape[1:])])
+            for columns in (partner, design)
+        )
+        return self.noise.scatter_with(left, right)
+
+    def core_scatter(self, mode: int, metrics: Stacks) -> Stack:
+        scatter = self._with_effects(self.to_effects) + self.noise.count * self.uncertainty
+        return self._core_trace(scatter, mode, metrics)[None]
+
+    def core_cross(self, mode: int, roots: Matrices) -> Float[Array, "q q"]:
+        return self._core_trace(self._with_effects(self.to_scores), mode, roots)
+
+    def _with_effects(self, to_other: Float[Array, "two_q q"]) -> Float[Array, "q q"]:
+        return matmul(to_other.T, matmul(self.summary, self.to_effects))
+
+    def _to_leftover(self, root: Float[Array, "q q"]) -> Float[Array, "two_q q"]:
+        """The map from y to b minus the predicted core. The noise is a + leftover×{B}."""
+        to_cores = jnp.concatenate([jnp.zeros_like(root), identity_like(root)])
+        return to_cores - matmul(self.to_effects, root.T)
+
+    def _core_trace(self, matrix: Float[Array, "q q"], mode: int, metrics: Stacks) -> Array:
+        shape = tuple(design.shape[1] for design in self.designs)
+        return _partial_trace(_pair(matrix, shape), mode, metrics)
+
+
+def _split(rows: Float[Array, "n p"], random: Stacks) -> tuple[Array, Array]:
+    design = kron([stack[0] for stack in random])
+    cores = matmul(rows, design)
+    return rows - matmul(cores, design.T), cores
+
+
+def _pair(matrix: Float[Array, "p p"], shape: tuple[int, ...]) -> Paired:
+    order = [axis for mode in range(len(shape)) for axis in (mode, mode + len(shape))]
+    return matrix.reshape(shape * 2).transpose(order).reshape([size**2 for size in shape])
+
+
+def _partial_trace(paired: Paired, mode: int, metrics: Stacks) -> Float[Array, "size size"]:
+    """Contract every other mode's pairs with its metric."""
+    size = math.isqrt(paired.shape[mode])
+    # The earlier modes go first, so that the later steps of a sweep share that product.
+    for metric in metrics[:mode]:
+        paired = einsum("a,a...->...", metric.ravel(), paired)
+    if later := [metric.ravel() for metric in metrics[mode + 1 :]]:
+        paired = matmul(flat(paired), outer(later).ravel())
+    return paired.reshape(size, size)
+
+
+@jax.custom_jvp
+def _weighted_gram(rows: Float[Array, "n p"], weights: Float[Array, " n"]) -> Float[Array, "p p"]:
+    return matmul(weighted(weights, rows).T, rows)
+
+
+@_weighted_gram.defjvp
+def _weighted_gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    # Symmetry halves the largest product of a gradient.
+    (rows, weights), (d_rows, d_weights) = primals, tangents
+    change = 2 * weighted(weights, d_rows) + weighted(d_weights, rows)
+    return _weighted_gram(rows, weights), symmetric(matmul(change.T, rows))

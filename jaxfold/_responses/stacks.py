@@ -1,0 +1,94 @@
+"""Algebra on stacks: arrays whose first axis has one entry a subject, or one that all share."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._algebra.tensor import einsum, matmul, multiply_mode
+
+Stack = Float[Array, "_subjects _rows _columns"]
+Stacks = tuple[Stack, ...]
+Tensors = Float[Array, "_subjects ..."]
+Factor = Float[Array, "..."]
+"""A matrix or a stack of them."""
+
+
+def as_stacks(matrices: Sequence[Factor]) -> Stacks:
+    return tuple(matrix if matrix.ndim == 3 else matrix[None] for matrix in matrices)
+
+
+def is_shared(stacks: Sequence[Stack] | None) -> bool:
+    return stacks is None or all(len(stack) == 1 for stack in stacks)
+
+
+def contract(tensors: Tensors, factors: Sequence[Factor], skip: int | None = None) -> Tensors:
+    """Contract each mode but `skip` with the rows of its factor: X×{W'}."""
+    for mode, stack in enumerate(as_stacks(factors)):
+        if mode == skip:
+            continue
+        if len(stack) == 1:
+            tensors = multiply_mode(tensors, stack[0], mode + 1)
+        else:
+            tensors = jnp.broadcast_to(tensors, (len(stack), *tensors.shape[1:]))
+            tensors = jax.vmap(functools.partial(multiply_mode, axis=mode))(tensors, stack)
+    return tensors
+
+
+def expand(tensors: Tensors, factors: Sequence[Factor]) -> Tensors:
+    """Contract each mode with the columns of its factor: X×{W}."""
+    return contract(tensors, [factor.mT for factor in factors])
+
+
+def products(left: Sequence[Factor], right: Sequence[Factor]) -> tuple[Factor, ...]:
+    return tuple(matmul(a, b) for a, b in zip(left, right, strict=True))
+
+
+def inner_products(left: Sequence[Factor], right: Sequence[Factor]) -> tuple[Factor, ...]:
+    return products([a.mT for a in left], right)
+
+
+def squares(roots: Sequence[Factor]) -> tuple[Factor, ...]:
+    """CC' for each C."""
+    return products(roots, [root.mT for root in roots])
+
+
+def stack_outer(vectors: Sequence[Float[Array, "_subjects _size"]]) -> Tensors:
+    """Each subject's outer product."""
+    modes = range(1, len(vectors) + 1)
+    spread = [jnp.expand_dims(v, [a for a in modes if a != m]) for m, v in enumerate(vectors, 1)]
+    return functools.reduce(jnp.multiply, spread)
+
+
+def stack_kron(stacks: Sequence[Stack]) -> Stack:
+    """Each subject's Kronecker product."""
+
+    def pair(a: Stack, b: Stack) -> Stack:
+        blocks = a[:, :, None, :, None] * b[:, None, :, None, :]
+        return blocks.reshape(len(blocks), a.shape[1] * b.shape[1], -1)
+
+    return functools.reduce(pair, stacks)
+
+
+def weighted(weights: Float[Array, " n"], stack: Tensors) -> Tensors:
+    """A stack whose sum is the weighted sum over subjects."""
+    if len(stack) == 1:
+        return jnp.sum(weights) * stack
+    return jnp.expand_dims(weights, range(1, stack.ndim)) * stack
+
+
+def total(weights: Float[Array, " n"], stack: Tensors) -> Float[Array, "..."]:
+    """The weighted sum over subjects."""
+    if len(stack) == 1:
+        return jnp.sum(weights) * stack[0]
+    return einsum("n,n...->...", weights, stack)
+
+
+def flat(tensors: Tensors) -> Float[Array, "subjects cells"]:
+    return tensors.reshape(len(tensors), -1)
+
+
+def sum_cells(tensors: Tensors) -> Float[Array, " subjects"]:
+    return jnp.sum(tensors, tuple(range(1, tensors.ndim)))

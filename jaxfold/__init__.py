@@ -11,6 +11,11 @@ from ._folding.functions import felad_log_likelihood as felad_log_likelihood
 from ._folding.functions import felad_objective as felad_objective
 from ._folding.functions import flad_log_likelihood as flad_log_likelihood
 from ._folding.functions import flad_objective as flad_objective
+from ._folding.methods.dcov import FoldedDCOV as FoldedDCOV
+from ._folding.methods.dr import FoldedDR as FoldedDR
+from ._folding.methods.mave import FoldedMAVE as FoldedMAVE
+from ._folding.methods.save import FoldedSAVE as FoldedSAVE
+from ._folding.methods.sir import FoldedSIR as FoldedSIR
 from ._folding.model import FoldingModel as FoldingModel
 from ._folding.result import FoldingFit as FoldingFit
 from ._resampling.bootstrap import bootstrap as bootstrap

@@ -11,7 +11,7 @@ from .._algebra.definite import diagonal, inverse_root, rank_tolerance, symmetri
 from .._algebra.tensor import contract, kron, matmul, reciprocal
 from .._boundary.precision import precision_of
 from .._types import Matrices
-from .forms import Form, Scatter, Shrinkage, Spread, Target, Total
+from .forms import Form, Pencil, Scatter, Shrinkage, Span, Spread, Target, Total
 
 
 class ClassMoments(Form):
@@ -35,13 +35,20 @@ class ClassMoments(Form):
     def scatter(self, shrinkage: Shrinkage | None) -> Scatter:
         return _DenseScatter(jnp.append(self.shares, -1), self._with_total(shrinkage))
 
-    def total(self, shrinkage: Shrinkage | None, target: Target | None) -> Total:
+    def total(self, shrinkage: Shrinkage | None, target: Target | None) -> "_DenseTotal":
         total, null_log_det = self._with_total(shrinkage)[-1], 0
         if target is not None:
             total, null_log_det = total + _filling(target), target.null_log_det
         root = inverse_root(total)
         log_det = -2 * jnp.log(diagonal(root)).sum() - null_log_det
         return _DenseTotal(log_det, matmul(root, root.T)[None])
+
+    def span(self, shrinkage: Shrinkage | None, target: Target) -> Span:
+        precision = self.total(shrinkage, target).inverse[0]
+        return Span(self.deviations, self._with_total(shrinkage)[:-1], precision)
+
+    def pencil(self, kernel: Float[Array, "p p"], shrinkage: Shrinkage | None) -> Pencil:
+        return _DensePencil(jnp.stack([kernel, self._with_total(shrinkage)[-1]]))
 
     def nonsingular(self, target: Target) -> Bool[Array, " classes+1"]:
         lower = jax.lax.linalg.cholesky(self._with_total(None) + _filling(target)[None])
@@ -108,6 +115,13 @@ class _DenseScatter(Scatter):
     matrices: Float[Array, "classes+1 p p"]
 
     def fold(self, bases: Matrices) -> Float[Array, "classes+1 d d"]:
+        return _fold(self.matrices, bases)
+
+
+class _DensePencil(Pencil):
+    matrices: Float[Array, "2 p p"]
+
+    def fold(self, bases: Matrices) -> Float[Array, "2 d d"]:
         return _fold(self.matrices, bases)
 
 

@@ -4,6 +4,7 @@
 serves a whole grid of dimensions.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,7 @@ _POLISH = 6
 
 def statistics_of(method: Method, survey: Survey, dims: Dims) -> Statistics:
     if isinstance(method.shrinkage, str):
-        intensity = automatic_intensity(survey, dims)
+        intensity = automatic_intensity(survey, dims, method.needs_classes)
     else:
         intensity = jnp.asarray(method.shrinkage, survey.form.centre.dtype)
     return Statistics(survey.form, survey.target, intensity, survey.sample)
@@ -49,7 +50,11 @@ def default_starts(
         for mode, size in enumerate(method.dims)
     )
     n_starts = method.n_starts or method.default_starts
-    return choose_starts(criterion, frames, columns, n_starts, method.start_pool, key)
+    sketch = method.sketch(statistics, criterion)
+    starts = choose_starts(sketch or criterion, frames, columns, n_starts, method.start_pool, key)
+    if sketch is None:
+        return starts
+    return tuple(basis[None] for basis in minimise(sketch, starts, method.max_iterations, 0).point)
 
 
 def search(
@@ -90,6 +95,10 @@ def finish(
     folded = statistics.scatter().fold(bases)
     rotations = _canonical_rotations(bases, folded[-1])
     bases, rotation = jax.tree.map(_rotate, bases, rotations), kron(rotations)
+    # Unshrunk, a class of up to d rows has a singular covariance, so it predicts with the total.
+    too_small = (form.counts > 0) & (form.counts <= dims.prod().astype(form.counts.dtype))
+    too_small &= statistics.intensity == 0
+    classes = jnp.where(too_small[:, None, None], folded[-1:], folded[:-1])
     # Traced callers cannot be refused, so what is not identified shows in their status.
     possible = jnp.all(dims <= survey.target.support.ranks) & (jnp.sum(form.counts > 0) > 1)
     status = jnp.where(possible, solution.status, int(Status.NOT_FINITE))
@@ -100,7 +109,7 @@ def finish(
     return FoldingFit(
         model=method,
         bases=bases,
-        objective=solution.value,
+        objective=method.objective(criterion, solution.point, solution.value),
         log_likelihood=likelihood and likelihood[0],
         n_parameters=likelihood and likelihood[1],
         status=status,
@@ -111,7 +120,7 @@ def finish(
         centre=form.centre,
         folded_offsets=contract("kp,pd->kd", form.offsets, kron(bases)),
         folded_covariances=contract(
-            "kab,bc->kac", contract("ba,kbc->kac", rotation, folded[:-1]), rotation
+            "kab,bc->kac", contract("ba,kbc->kac", rotation, classes), rotation
         ),
         slice_means=survey.slice_means,
     )
@@ -136,6 +145,7 @@ def _canonical_rotations(bases: Matrices, total: Float[Array, "d d"]) -> Matrice
     return tuple(rotations)
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def differentiable_estimate(
     surveyor: Callable[..., Survey],
     data: tuple[Any, ...],
@@ -159,6 +169,11 @@ _differentiable = jax.custom_jvp(_solve, nondiff_argnums=(0,))
 
 @_differentiable.defjvp
 def _(surveyor: Callable[..., Survey], primals: Any, tangents: Any) -> tuple[FoldingFit, ...]:
+    if not (method := primals[0][0]).differentiable:
+        raise ValueError(
+            f"{type(method).__name__} has no derivative: its criterion is not smooth at the "
+            "optimum. Use another method, or wrap its inputs in jax.lax.stop_gradient."
+        )
     fit = _differentiable(surveyor, *primals)
 
     def rebuild(inputs: Any) -> FoldingFit:
@@ -168,7 +183,7 @@ def _(surveyor: Callable[..., Survey], primals: Any, tangents: Any) -> tuple[Fol
         criterion = method.criterion(statistics)
         found = jax.lax.stop_gradient(fit)
         point = tuple(map(orthonormal, criterion.coordinates.point(found.bases)))
-        point, value = as_optimum(criterion, point, found.objective)
+        point, value = as_optimum(criterion, point, jax.lax.stop_gradient(criterion(point)))
         solution = Solution(point, value, fit.status, fit.n_iterations)
         return finish(method, survey, statistics, dims, criterion, solution)
 

@@ -75,6 +75,25 @@ class Total(eqx.Module):
         """Γ'S_X⁻¹Γ."""
 
 
+class Span(eqx.Module):
+    """The class moments on the r rows of a matrix F that spans them: the identity, or the data.
+
+    A product such as (S_k − S_X) S_X⁻¹ (S_k − S_X) is then F'MF, for an r × r kernel M.
+    """
+
+    deviations: Float[Array, "classes r"]  # δ_k = F' deviations_k
+    covariances: Float[Array, "classes r r"]  # S_k = F' covariances_k F + a part common to all
+    precision: Float[Array, "r r"]  # F S_X⁻¹ F'
+
+
+class Pencil(eqx.Module):
+    """A symmetric kernel M on a form's span, and the total covariance, ready to be folded."""
+
+    @abc.abstractmethod
+    def fold(self, bases: Matrices) -> Float[Array, "2 d d"]:
+        """Γ'F'MFΓ, then Γ'S_XΓ."""
+
+
 class Form(eqx.Module):
     """Class sizes, means and covariances. An empty class has size zero and counts for nothing."""
 
@@ -112,6 +131,12 @@ class Form(eqx.Module):
     @abc.abstractmethod
     def total(self, shrinkage: Shrinkage | None, target: Target | None) -> Total:
         """`target` says where the null spaces are; `None` assumes that there are none."""
+
+    @abc.abstractmethod
+    def span(self, shrinkage: Shrinkage | None, target: Target) -> Span: ...
+
+    @abc.abstractmethod
+    def pencil(self, kernel: Float[Array, "r r"], shrinkage: Shrinkage | None) -> Pencil: ...
 
     @abc.abstractmethod
     def nonsingular(self, target: Target) -> Bool[Array, " classes+1"]:

@@ -57,8 +57,8 @@ def check_dims(dims: tuple[int, ...], shape: tuple[int, ...]) -> None:
 def read_response(
     method: Method, y: AnyArray, weights: AnyArray, precision: Precision
 ) -> tuple[Response, Labels | None]:
-    if method.slices is not None:
-        return _read_slices(as_real(y, "y"), method.slices, weights, precision), None
+    if (slices := method.slices_of(y)) is not None:
+        return _read_slices(as_real(y, "y"), slices, weights, precision), None
     if is_traced(y):
         if method.n_classes is None:
             raise ValueError(

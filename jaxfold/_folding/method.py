@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._boundary.arrays import as_count, is_traced
-from .._manifold.criterion import Criterion
+from .._manifold.criterion import Criterion, Scalar
 from .._manifold.search import Frames
 from .._model import Model
-from .._types import Number
+from .._types import AnyArray, Matrices, Number
 from .frames import kernel_frames
 from .statistics import Statistics
 
@@ -68,6 +68,8 @@ class Method(Model):
     start_pool: ClassVar[int] = 8  # Candidates scored for each start
     needs_rows: ClassVar[bool] = False  # Class moments do not suffice
     needs_total: ClassVar[bool] = False  # The criterion factorises the total covariance
+    needs_classes: ClassVar[bool] = True  # The criterion compares classes, so each must be large
+    differentiable: ClassVar[bool] = True  # The optimum moves smoothly with the data
 
     def __check_init__(self) -> None:
         if self.slices is not None and self.n_classes is not None:
@@ -81,6 +83,18 @@ class Method(Model):
 
     @abc.abstractmethod
     def criterion(self, statistics: Statistics) -> Criterion: ...
+
+    def sketch(self, statistics: Statistics, criterion: Any) -> Criterion | None:
+        """A cheaper or smoother criterion, in the same coordinates, to compare the starts on."""
+        return None
+
+    def objective(self, criterion: Any, point: Matrices, value: Scalar) -> Scalar:
+        """The solver's unit-free `value` at `point`, as the method defines it."""
+        return value
+
+    def slices_of(self, y: AnyArray) -> int | None:
+        """How many slices to cut `y` into; `None` if it holds class labels."""
+        return self.slices
 
     def frames(self, statistics: Statistics, criterion: Any) -> Frames:
         """Promising directions, in the criterion's coordinates."""

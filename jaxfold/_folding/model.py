@@ -103,6 +103,7 @@ class FoldingModel(Method):
     ) -> tuple[FoldingFit, Survey | None]:
         init, survey = self._checked_init(init, inputs.X.shape[1:], precision), None
         if under_transformation():
+            self._check_shape(inputs.X.shape[1:], inputs.response.n_classes)
             fit = differentiable_estimate(survey_rows, _data(inputs, precision), self, init, key)
         else:
             survey = self._survey(inputs, precision)
@@ -148,6 +149,10 @@ class FoldingModel(Method):
                 'Use shrinkage="auto".'
             )
         self.refuse(Findings(counts[counts > 0], ranks, unshrunk))
+
+    def _check_shape(self, shape: tuple[int, ...], n_classes: int) -> None:
+        """Refuse traced data if not even the best data of its shape could be fitted."""
+        self.refuse(Findings(np.full(n_classes, np.inf), np.array(shape), unshrunk=False))
 
     def _checked_init(self, init: Any, shape: tuple[int, ...], precision: Precision) -> Any:
         if init is None:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from .._algebra.definite import symmetric_form
 from .._algebra.tensor import contract, einsum, kron, matmul, mode_gram, multiply_modes
 from .._types import Matrices
-from .forms import Form, Scatter, Shrinkage, Spread, Target, Total
+from .forms import Form, Pencil, Scatter, Shrinkage, Span, Spread, Target, Total
 
 # Up to this d, one large matrix product with Γ beats a thin product for each mode.
 _LARGEST_KRONECKER = 16
@@ -40,17 +40,38 @@ class ClassRows(Form):
         """By Woodbury's identity on S_X = αT + X'ΩX. Without shrinkage S_X is singular: NaN."""
         assert shrinkage is not None, "the row form has no total covariance without shrinkage"
         alpha, target = shrinkage.intensity, shrinkage.target
-        (n, p), overall = self.rows.shape, matmul(self.shares, self.members)
-        means = matmul(self.members.T * self.shares[None], self.members)
-        omega = (1 - alpha) * (jnp.diag(overall) - means) + means - jnp.outer(overall, overall)
-        whitened = multiply_modes(self.rows.reshape(n, *self.shape), target.whiteners).reshape(n, p)
-        core = alpha * jnp.eye(n, dtype=alpha.dtype) + matmul(omega, matmul(whitened, whitened.T))
+        (n, p), (omega, _, core) = self.rows.shape, self._woodbury(shrinkage)
         rank = target.support.ranks.prod().astype(alpha.dtype)
         log_det = jnp.linalg.slogdet(core)[1] + (rank - n) * jnp.log(alpha) - target.null_log_det
         for whitener in target.whiteners:
             log_det -= 2 * (p // len(whitener)) * jnp.log(jnp.diagonal(whitener)).sum()
         log_det = jnp.where(alpha > 0, log_det, jnp.nan)
         return _RowTotal(log_det, self.rows, jnp.linalg.solve(core, omega), shrinkage)
+
+    def span(self, shrinkage: Shrinkage | None, target: Target) -> Span:
+        assert shrinkage is not None, "the row form has no total covariance without shrinkage"
+        members, alpha, (_, gram, core) = (
+            self.members,
+            shrinkage.intensity,
+            self._woodbury(shrinkage),
+        )
+        covariances = jax.vmap(jnp.diag)(members) - members[:, :, None] * members[:, None]
+        precision = jnp.linalg.solve(core.T, gram) * jnp.where(alpha > 0, 1, jnp.nan)
+        deviations = members - matmul(self.shares, members)[None]
+        return Span(deviations, (1 - alpha) * covariances, (precision + precision.T) / 2)
+
+    def pencil(self, kernel: Float[Array, "n n"], shrinkage: Shrinkage | None) -> Pencil:
+        return _RowPencil(kernel, self.rows, self.scatter(shrinkage))
+
+    def _woodbury(self, shrinkage: Shrinkage) -> tuple[Float[Array, "n n"], ...]:
+        """Ω, G = X T⁻¹ X' and αI + ΩG."""
+        alpha, whiteners = shrinkage.intensity, shrinkage.target.whiteners
+        (n, p), overall = self.rows.shape, matmul(self.shares, self.members)
+        means = matmul(self.members.T * self.shares[None], self.members)
+        omega = (1 - alpha) * (jnp.diag(overall) - means) + means - jnp.outer(overall, overall)
+        whitened = multiply_modes(self.rows.reshape(n, *self.shape), whiteners).reshape(n, p)
+        gram = matmul(whitened, whitened.T)
+        return omega, gram, alpha * jnp.eye(n, dtype=alpha.dtype) + matmul(omega, gram)
 
     def nonsingular(self, target: Target) -> Bool[Array, " classes+1"]:
         return jnp.zeros(len(self.counts) + 1, bool)  # Fits use this form only where n ≤ p.
@@ -96,6 +117,17 @@ def _weigh_residuals(
 ) -> Float[Array, "classes d n"]:
     means = contract("kn,dn->kd", members, folded)
     return members[:, None] * (folded[None] - means[..., None])
+
+
+class _RowPencil(Pencil):
+    kernel: Float[Array, "n n"]
+    rows: Float[Array, "n p"]
+    scatter: Scatter
+
+    def fold(self, bases: Matrices) -> Float[Array, "2 d d"]:
+        folded = fold_rows(self.rows, bases)
+        kernel = symmetric_form(lambda m, rows: matmul(rows, m)[None], self.kernel, folded)
+        return jnp.concatenate([kernel, self.scatter.fold(bases)[-1:]])
 
 
 class _RowTotal(Total):

@@ -68,11 +68,18 @@ def flattening_size(ranks: AnyArray, dims: AnyArray) -> AnyArray:
     return ((dims * (ranks - dims)).sum() + dims.prod()).clip(max=ranks.prod()) - 1
 
 
-def automatic_intensity(survey: Survey, dims: Int[Array, " modes"]) -> Float[Array, ""]:
-    """Zero where the unshrunk estimator and its bootstrap are safe, else h / (h + min n_k)."""
-    counts = jax.lax.stop_gradient(survey.form.counts)
+def automatic_intensity(
+    survey: Survey, dims: Int[Array, " modes"], by_class: bool = True
+) -> Float[Array, ""]:
+    """Zero where the unshrunk estimator and its bootstrap are safe, else h / (h + min n_k).
+
+    Without `by_class`, the whole sample counts as one class.
+    """
+    counts, nonsingular = jax.lax.stop_gradient(survey.form.counts), survey.nonsingular[:-1]
+    if not by_class:
+        counts, nonsingular = counts.sum(keepdims=True), survey.nonsingular[-1:]
     h = jnp.maximum(flattening_size(survey.target.support.ranks, dims), 1).astype(counts.dtype)
     smallest = jnp.min(jnp.where(counts > 0, counts, jnp.inf))
     # A replicate keeps 63% of the rows, hence the margin of two.
-    safe = jnp.all(survey.nonsingular[:-1] | (counts == 0)) & (smallest >= 2 * h)
+    safe = jnp.all(nonsingular | (counts == 0)) & (smallest >= 2 * h)
     return jnp.where(safe, 0, h / (h + smallest))

@@ -1,0 +1,1 @@
+"""One file a method: its criterion and its starts."""

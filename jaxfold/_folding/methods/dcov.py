@@ -1,0 +1,166 @@
+"""Folded distance covariance: −Σ w_i w_j B_ij ‖z_i − z_j‖, for the response's centred distances B.
+
+The criterion has a kink wherever two indices z meet, and its optimum lies on some of them. The
+solver sees √(‖z_i − z_j‖² + ε²) instead, and the fit reports the exact value where that ends.
+"""
+
+import dataclasses
+from dataclasses import KW_ONLY
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..._algebra.definite import diagonal, padded
+from ..._algebra.tensor import contract, einsum, kron, matmul
+from ..._manifold.criterion import Coordinates, Criterion, Scalar
+from ..._manifold.search import Frames
+from ..._types import Matrices
+from ..flad import by_column
+from ..forms import Scatter
+from ..moments import Sample
+from ..response import Classes
+from ..row_form import fold_rows
+from ..statistics import Statistics
+from ..target import whitened
+from .pairs import map_blocks, squared_distances
+from .unsliced import UnslicedModel, outcomes, sample_of, shares_of, standardised
+
+Index = Float[Array, "d n"]
+Vector = Float[Array, " n"]
+
+# ε, in standard deviations of the index. The wider one hides the tiny optima between kinks.
+_ROUNDING = 1e-3
+_SKETCH_ROUNDING = 0.1
+_CURVATURE_FLOOR = 0.02
+
+
+class _Distances(eqx.Module):
+    """The response's double-centred distances, held in memory that grows with n."""
+
+    values: Vector
+    means: Vector  # Of each row of distances, less half their overall mean
+    shares: Vector
+    unit: Scalar  # The overall mean
+    nominal: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, sample: Sample) -> "_Distances":
+        response, shares = sample.response, shares_of(sample)
+        nominal = isinstance(response, Classes)
+        values = response.codes.astype(shares.dtype) if nominal else outcomes(sample)[0]
+        means = map_blocks(lambda block: matmul(_apart(block, values, nominal), shares), values)
+        unit = matmul(shares, means)
+        return cls(values, means - unit / 2, shares, unit, nominal)
+
+    def centred(self, values: Float[Array, " rows"], means: Float[Array, " rows"]) -> Array:
+        """B for a block of rows."""
+        return _apart(values, self.values, self.nominal) - means[:, None] - self.means[None]
+
+
+def _apart(block: Float[Array, " rows"], values: Vector, nominal: bool) -> Float[Array, "rows n"]:
+    distances = jnp.abs(block[:, None] - values[None])
+    return jnp.minimum(distances, 1) if nominal else distances
+
+
+def _covariance(index: Index, distances: _Distances) -> Scalar:
+    def row_sums(block: Array, values: Array, means: Array) -> Array:
+        terms = distances.centred(values, means) * jnp.sqrt(squared_distances(block, index))
+        return matmul(terms, distances.shares)
+
+    return matmul(distances.shares, map_blocks(row_sums, index, distances.values, distances.means))
+
+
+def _rounded_covariance(index: Index, distances: _Distances, rounding: float) -> Scalar:
+    """The value and its gradient in the index, from one pass over the pairs.
+
+    With M_ij = w_j B_ij / √(‖z_i − z_j‖² + ε²), both follow from M1 and Mz.
+    """
+    fixed, shares = jax.lax.stop_gradient(index), distances.shares[None]
+    features = shares * jnp.concatenate([fixed, jnp.ones_like(shares)])
+
+    def row_sums(block: Array, values: Array, means: Array) -> Array:
+        closeness = jax.lax.rsqrt(squared_distances(block, fixed) + rounding**2)
+        return einsum("rn,fn->fr", distances.centred(values, means) * closeness, features)
+
+    sums = shares * map_blocks(row_sums, fixed, distances.values, distances.means)
+    gradient = 2 * (fixed * sums[-1:] - sums[:-1])
+    return jnp.sum(index * gradient) + rounding**2 * sums[-1].sum()
+
+
+class _DCOVCriterion(Criterion):
+    rows: Float[Array, "n p"]
+    distances: _Distances
+    scatter: Scatter
+    # The index's unit where it is not standardised, so that the criterion has none.
+    unit: Scalar | None
+    rounding: float = eqx.field(static=True)
+
+    def index(self, point: Matrices) -> tuple[Index, Float[Array, "d d"]]:
+        bases = self.coordinates.bases(point)
+        if self.unit is None:
+            metric = self.scatter(bases)[-1]
+        else:
+            gram = kron([contract("pa,pb->ab", basis, basis) for basis in bases])
+            metric = padded(gram * self.unit**2, diagonal(gram) == 0)
+        return standardised(fold_rows(self.rows, bases), metric), metric
+
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+        index, metric = self.index(point)
+        value = _rounded_covariance(index, self.distances, self.rounding) / self.distances.unit
+        curvature = (jnp.abs(value) + _CURVATURE_FLOOR) * jnp.ones_like(diagonal(metric))
+        return -value, by_column(curvature / len(metric), point)
+
+
+class FoldedDCOV(UnslicedModel):
+    """Folding by distance covariance (Sheng and Yuan, 2019).
+
+    Finds the bases whose folded predictor has the largest distance covariance with the unsliced
+    response. It assumes no form for the link, and its time grows with n². It has no derivative.
+
+    A floating `y` is numeric, and so are integers with more than 10 distinct values. Anything else
+    holds class labels. `slices` or `n_classes` overrides that. See `FoldingModel` for the rest.
+
+    Args:
+        standardize: Scale the folded predictor to unit covariance. `False` uses orthonormal bases
+            as they are, like the paper's Table S1, which favours directions of large variance.
+    """
+
+    _: KW_ONLY
+    standardize: bool = eqx.field(static=True, default=True)
+
+    differentiable: ClassVar[bool] = False
+
+    def __check_init__(self) -> None:
+        if self.standardize not in (True, False):
+            raise ValueError(f"standardize must be True or False, not {self.standardize!r}.")
+
+    def criterion(self, statistics: Statistics) -> Criterion:
+        sample, coordinates, unit = sample_of(statistics), whitened(statistics.target), None
+        if not self.standardize:
+            projectors, form = statistics.target.support.projectors, statistics.form
+            coordinates = Coordinates(projectors, projectors)
+            unit = jnp.sqrt(form.spread(form.shares, 1).cell_variances().mean())
+        distances, scatter = _Distances.of(sample), statistics.scatter()
+        return _DCOVCriterion(coordinates, sample.rows, distances, scatter, unit, _ROUNDING)
+
+    def sketch(self, statistics: Statistics, criterion: _DCOVCriterion) -> Criterion:
+        sample = self.thinned(sample_of(statistics))
+        return dataclasses.replace(
+            criterion, rows=sample.rows, distances=_Distances.of(sample), rounding=_SKETCH_ROUNDING
+        )
+
+    def frames(self, statistics: Statistics, criterion: object) -> Frames:
+        frames = super().frames(statistics, criterion)
+        if self.standardize:
+            return frames
+        # The optimum then lies near a covariance with the response, not near a slope.
+        axes = map(matmul, (m.T[None] for m in whitened(statistics.target).from_data), frames)
+        return tuple(jnp.linalg.qr(directions)[0] for directions in axes)
+
+    def objective(self, criterion: _DCOVCriterion, point: Matrices, value: Scalar) -> Scalar:
+        exact = -_covariance(criterion.index(point)[0], criterion.distances)
+        exact *= 1 if criterion.unit is None else criterion.unit
+        return jnp.where(jnp.isnan(value), value, exact)

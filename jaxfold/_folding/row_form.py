@@ -50,11 +50,8 @@ class ClassRows(Form):
 
     def span(self, shrinkage: Shrinkage | None, target: Target) -> Span:
         assert shrinkage is not None, "the row form has no total covariance without shrinkage"
-        members, alpha, (_, gram, core) = (
-            self.members,
-            shrinkage.intensity,
-            self._woodbury(shrinkage),
-        )
+        members, alpha = self.members, shrinkage.intensity
+        _, gram, core = self._woodbury(shrinkage)
         covariances = jax.vmap(jnp.diag)(members) - members[:, :, None] * members[:, None]
         precision = jnp.linalg.solve(core.T, gram) * jnp.where(alpha > 0, 1, jnp.nan)
         deviations = members - matmul(self.shares, members)[None]

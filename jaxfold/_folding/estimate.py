@@ -5,19 +5,21 @@ serves a whole grid of dimensions.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._algebra.tensor import contract, kron
 from .._manifold.criterion import Criterion
 from .._manifold.grassmann import orthonormal, positive
 from .._manifold.implicit import as_optimum
-from .._manifold.search import Starts, choose_starts
-from .._manifold.solver import Solution, minimise
+from .._manifold.search import Effort, best_optimum
+from .._manifold.solver import Solution, Starts, minimise
 from .._status import Status
 from .._types import Matrices
 from .method import Method
@@ -37,26 +39,6 @@ def statistics_of(method: Method, survey: Survey, dims: Dims) -> Statistics:
     return Statistics(survey.form, survey.target, intensity, survey.sample)
 
 
-def default_starts(
-    method: Method,
-    statistics: Statistics,
-    criterion: Criterion,
-    dims: Dims,
-    key: PRNGKeyArray | None,
-) -> Starts:
-    frames = method.frames(statistics, criterion)
-    columns = tuple(
-        (jnp.arange(size, dtype=dims.dtype) < dims[mode]).astype(frames[mode].dtype)
-        for mode, size in enumerate(method.dims)
-    )
-    n_starts = method.n_starts or method.default_starts
-    sketch = method.sketch(statistics, criterion)
-    starts = choose_starts(sketch or criterion, frames, columns, n_starts, method.start_pool, key)
-    if sketch is None:
-        return starts
-    return tuple(basis[None] for basis in minimise(sketch, starts, method.max_iterations, 0).point)
-
-
 def search(
     method: Method,
     statistics: Statistics,
@@ -64,14 +46,46 @@ def search(
     init: Matrices | None,
     key: PRNGKeyArray | None = None,
     polish: int = _POLISH,
+    extra: Starts | None = None,
 ) -> tuple[Criterion, Solution]:
-    """Minimise the method's criterion from `init` alone, or else from the default starts."""
+    """Minimise the method's criterion from `init` alone, or else by the default search.
+
+    `extra` are stacks of bases for that search to start from as well.
+    """
     criterion = method.criterion(statistics)
-    if init is None:
-        starts = default_starts(method, statistics, criterion, dims, key)
+    if init is not None:
+        start = criterion.coordinates.point(init)
     else:
-        starts = tuple(start[None] for start in criterion.coordinates.point(init))
+        sketch = method.sketch(statistics, criterion)
+        solution = best_optimum(
+            sketch or criterion,
+            method.frames(statistics, criterion),
+            tuple(jnp.arange(d, dtype=dims.dtype) < dims[m] for m, d in enumerate(method.dims)),
+            _effort(method, statistics.form.shape, dims),
+            method.max_iterations,
+            0 if sketch else polish,
+            key,
+            None if extra is None else jax.vmap(criterion.coordinates.point)(extra),
+        )
+        if sketch is None:
+            return criterion, solution
+        start = solution.point
+    starts = tuple(basis[None] for basis in start)
     return criterion, minimise(criterion, starts, method.max_iterations, polish)
+
+
+def _effort(method: Method, shape: tuple[int, ...], dims: Dims) -> Effort:
+    if method.n_starts is not None:
+        lanes = min(method.n_starts, method.default_starts)
+        rounds = math.ceil(method.n_starts / lanes)
+        return Effort(lanes, method.start_pool, rounds, rounds, stop_if_unanimous=False)
+
+    def rounds_at(dims: Any) -> Any:
+        return method.rounds((dims * (np.array(shape, np.int32) - dims)).sum())
+
+    most_rounds = int(rounds_at(np.minimum(method.dims, np.array(shape) // 2)))
+    lanes = method.default_starts
+    return Effort(lanes, method.start_pool, most_rounds, rounds_at(dims), stop_if_unanimous=True)
 
 
 @jax.jit

@@ -10,12 +10,14 @@ from .._algebra.definite import diagonal, log_det, padded
 from .._algebra.tensor import contract, einsum, kron, matmul, reciprocal
 from .._manifold.criterion import Coordinates, Criterion, Scalar
 from .._manifold.search import Frames
-from .._types import Matrices
+from .._types import AnyArray, Matrices
 from .forms import Scatter, Total
 from .frames import eigenvectors, kernel_frames, mode_moments
 from .likelihood import LikelihoodModel
 from .statistics import Statistics
 from .target import whitened
+
+_SIGNAL_CURVATURE = 0.5  # A typical size for what the class differences add
 
 
 def felad_value(scatter: Scatter, total: Total, bases: Matrices) -> Scalar:
@@ -38,13 +40,23 @@ class _FELADCriterion(Criterion):
 
 
 def _curvature(variances: Float[Array, " p"], basis: Float[Array, "p d"]) -> Float[Array, "p d"]:
-    """Turning a column of variance b towards an axis of variance a costs about a / b + b / a."""
+    """Turning a column of variance b towards an axis of variance a costs about a / b + b / a − 2."""
     both = jnp.stack([variances, 1 / variances])[..., None]
     ratios = both * reciprocal(jnp.sum(both * basis[None] ** 2, axis=1, keepdims=True))
-    return 2 * jnp.maximum(ratios.sum(0) - _SHIFT, 2 - _SHIFT)
+    return 2 * (jnp.maximum(ratios.sum(0) - 2, 0) + _SIGNAL_CURVATURE)
 
 
-_SHIFT = 1.5
+def _principal_axes(statistics: Statistics, mode: int) -> Float[Array, "2 p p"]:
+    """Of the mode's total and within-class covariances, those with the most signal first."""
+    (within, between), shares = mode_moments(statistics, mode), statistics.form.shares
+    pooled = contract("k,kpq->pq", shares, within)
+    axes = eigenvectors(jnp.stack([pooled + between, pooled]))
+    # A trace of the target keeps the logarithms finite on null spaces and in empty classes.
+    covariances = jnp.concatenate([within, (pooled + between)[None]])
+    covariances += 1e-3 * statistics.target.filled[mode][None]
+    variances = einsum("fpa,kpq,fqa->fka", axes, covariances, axes)
+    flad_values = contract("k,fka->fa", jnp.append(shares, -1), jnp.log(variances))
+    return jnp.take_along_axis(axes, jnp.argsort(flad_values)[:, None], axis=2)
 
 
 class FELAD(LikelihoodModel):
@@ -54,8 +66,8 @@ class FELAD(LikelihoodModel):
     answer depends on the units of the levels. See `FoldingModel` for the settings.
     """
 
-    default_starts: ClassVar[int] = 24
-    start_pool: ClassVar[int] = 16
+    default_starts: ClassVar[int] = 16
+    start_pool: ClassVar[int] = 8
     needs_total: ClassVar[bool] = True
 
     def criterion(self, statistics: Statistics) -> Criterion:
@@ -66,27 +78,17 @@ class FELAD(LikelihoodModel):
         coordinates = Coordinates(to_data, tuple(matrix.T for matrix in to_data))
         return _FELADCriterion(coordinates, statistics.scatter(), statistics.total(), variances)
 
+    def rounds(self, freedom: AnyArray) -> AnyArray:
+        return (2 + freedom // 2).clip(max=12)
+
     def frames(self, statistics: Statistics, criterion: Criterion) -> Frames:
         """Local optima lie near sets of principal axes, and near FLAD's directions."""
-        frames, shares = [], statistics.form.shares
-        kernels, whiteners = kernel_frames(statistics), whitened(statistics.target).to_data
-        for mode, from_data in enumerate(criterion.coordinates.from_data):
-            within, between = mode_moments(statistics, mode)
-            pooled = contract("k,kpq->pq", shares, within)
-            axes = eigenvectors(jnp.stack([pooled + between, pooled]))
-            variances = einsum(
-                "fpa,kpq,fqa->fka", axes, jnp.concatenate([within, (pooled + between)[None]]), axes
-            )
-            floor = 1e-3 * jnp.sum(
-                axes * matmul(statistics.target.filled[mode][None], axes), 1, keepdims=True
-            )
-            signal = jnp.sum(
-                jnp.append(shares, -1)[None, :, None] * jnp.log(variances + floor), axis=1
-            )
-            axes = jnp.take_along_axis(axes, jnp.argsort(signal, axis=1)[:, None], axis=2)
-            directions = matmul(whiteners[mode][None], kernels[mode])
-            directions /= jnp.linalg.norm(directions, axis=1, keepdims=True) + 1e-30
-            frames.append(matmul(from_data[None], jnp.concatenate([axes, directions])))
+        frames, whiteners = [], whitened(statistics.target).to_data
+        for mode, kernels in enumerate(kernel_frames(statistics)):
+            directions = matmul(whiteners[mode][None], kernels)
+            directions *= reciprocal(jnp.linalg.norm(directions, axis=1, keepdims=True))
+            both = jnp.concatenate([_principal_axes(statistics, mode), directions])
+            frames.append(matmul(criterion.coordinates.from_data[mode][None], both))
         return tuple(frames)
 
     def covariance_parameters(self, p: Array, d: Array, n_classes: Array) -> Array:

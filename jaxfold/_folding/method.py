@@ -64,8 +64,8 @@ class Method(Model):
     n_starts: int | None = eqx.field(static=True, default=None)
     max_iterations: int = eqx.field(static=True, default=1000)
 
-    default_starts: ClassVar[int] = 8
-    start_pool: ClassVar[int] = 8  # Candidates scored for each start
+    default_starts: ClassVar[int] = 8  # In each round of the search
+    start_pool: ClassVar[int] = 1  # Candidates scored for each start
     needs_rows: ClassVar[bool] = False  # Class moments do not suffice
     needs_total: ClassVar[bool] = False  # The criterion factorises the total covariance
     needs_classes: ClassVar[bool] = True  # The criterion compares classes, so each must be large
@@ -83,6 +83,10 @@ class Method(Model):
 
     @abc.abstractmethod
     def criterion(self, statistics: Statistics) -> Criterion: ...
+
+    def rounds(self, freedom: AnyArray) -> AnyArray:
+        """How long to search. Local optima multiply with `freedom`, Σ d_m (p_m − d_m)."""
+        return (freedom // 3).clip(1, 8)
 
     def sketch(self, statistics: Statistics, criterion: Any) -> Criterion | None:
         """A cheaper or smoother criterion, in the same coordinates, to compare the starts on."""

@@ -36,7 +36,7 @@ class FoldingModel(Method):
         n_classes: Needed only when the labels are traced. They are then 0 … n_classes − 1.
         shrinkage: From 0 to 1: how far each class covariance moves towards the separable
             within-class one. "auto" is exactly 0 wherever that is safe.
-        n_starts: How many starts to refine. `None` takes the method's default.
+        n_starts: How many starts to refine. The default grows with the size of the problem.
         max_iterations: The solver's limit on evaluations of the criterion.
     """
 

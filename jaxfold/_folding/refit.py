@@ -46,7 +46,7 @@ class FoldingRefit(Refit):
     def working_bytes(self) -> int:
         (n, p), d = self.sample.rows.shape, math.prod(self.method.dims)
         n_classes, shape = self.sample.response.n_classes, self.sample.centre.shape
-        starts = 1 if self.from_fit else self.method.n_starts or self.method.default_starts
+        starts = 1 if self.from_fit else self.method.default_starts
         evaluations = 1 if self.from_fit else starts * self.method.start_pool
         if self._form_maker() is as_rows:
             entries = evaluations * d * ((n_classes + 2) * n + 2 * p)

@@ -1,71 +1,191 @@
-"""Choose starts: score many combinations of promising directions, and keep a varied few."""
+"""Look for the best optimum in rounds: fresh starts at first, then also hops from the best so far.
 
-import functools
+Neighbouring optima share most of their columns. Swapping one column of the best optimum therefore
+finds a better one far more often than a fresh start does.
+"""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._algebra.tensor import einsum
+from .._algebra.tensor import contract, einsum
+from .._status import Status
+from .._types import Matrices
 from .criterion import Criterion
+from .solver import Solution, Starts, minimise, value_noise
 
 Frames = tuple[Float[Array, "frames _p _p"], ...]
 """For each mode, a few complete sets of directions, each with the most promising first."""
 
-Starts = tuple[Float[Array, "starts _p _d"], ...]
+_KEEP, _SWAP_ONE, _SWAP_ALL = range(3)  # What a hop does to the columns of one mode
+_SWAP_ODDS = 0.3, 0.55, 0.15
+_FRESH_SHARE = 0.25  # Of the starts after the first round
 
 
-def choose_starts(
+class Effort(NamedTuple):
+    lanes: int  # Starts in each round
+    pool: int  # Candidates scored for each start
+    most_rounds: int
+    rounds: Int[Array, ""] | int  # At most `most_rounds`
+    stop_if_unanimous: bool
+
+
+class _Recipe(NamedTuple):
+    """How one mode's starts are made. Fixed by the shapes, so that a fit is deterministic."""
+
+    picks: Int[Array, "*rounds lanes pool d"]  # Directions from the lane's frame
+    blur: Float[Array, "*rounds lanes p d"]  # Added to them
+    swaps: Int[Array, "*rounds lanes"]
+    priority: Float[Array, "*rounds lanes d"]  # The column with the highest is the one swapped
+
+
+def best_optimum(
     criterion: Criterion,
     frames: Frames,
-    columns: tuple[Float[Array, " _d"], ...],
-    n_starts: int,
-    pool: int,
-    key: PRNGKeyArray | None,
-) -> Starts:
-    """The best of `pool` candidates for each start. `columns` is zero on padding columns.
+    used: tuple[Bool[Array, " _d"], ...],
+    effort: Effort,
+    max_iterations: int,
+    polish: int,
+    key: PRNGKeyArray | None = None,
+    extra: Starts | None = None,
+) -> Solution:
+    """`used` is false on padding columns. `extra` starts join the first round."""
+    lanes = effort.lanes + (0 if extra is None else len(extra[0]))
+    shapes = [(frame.shape[1], len(columns)) for frame, columns in zip(frames, used, strict=True)]
+    recipes = _recipes(effort.most_rounds, lanes, effort.pool, len(frames[0]), shapes, key)
 
-    Picking within pools, and not the best overall, keeps the starts in different basins.
-    """
-    candidates = []
-    for mode, (frame, used) in enumerate(zip(frames, columns, strict=True)):
-        n_frames, p, _ = frame.shape
-        picks, blur, noise = _recipes(n_starts, pool, n_frames, p, len(used), mode)
-        if key is not None:
-            noise = jax.random.normal(jax.random.fold_in(key, mode), noise.shape, jnp.float32)
-        mixing = jnp.asarray(picks + blur * noise, frame.dtype) * used[None, None, None, None]
-        combined = einsum("fpq,sfcqd->sfcpd", frame, mixing)
-        candidates.append(combined.reshape(-1, pool, p, len(used))[:n_starts])
+    def run_round(number: Array | int, best: Solution | None) -> Solution:
+        candidates = []
+        for mode, frame in enumerate(frames):
+            recipe = _Recipe(*(jnp.asarray(part)[number] for part in recipes[mode]))
+            fresh = _fresh(frame, recipe)
+            if best is not None:
+                fresh = _hop(fresh, best.point[mode], frame[0], used[mode], recipe)
+            candidates.append(jnp.where(used[mode][None, None, None], fresh, 0))
+        starts = _best_in_pools(criterion, tuple(candidates))
+        if extra is not None:
+            starts = jax.tree.map(
+                lambda own, given: jnp.where(number == 0, own.at[effort.lanes :].set(given), own),
+                starts,
+                extra,
+            )
+        return minimise(
+            criterion, starts, max_iterations, polish, None if best is None else best.value
+        )
+
+    if effort.most_rounds == 1:
+        return run_round(0, None)
+
+    def unfinished(state: tuple[Array, Solution, Array]) -> Array:
+        number, _, settled = state
+        return (number < effort.rounds) & ~settled
+
+    def advance(state: tuple[Array, Solution, Array]) -> tuple[Array, Solution, Array]:
+        number, best, _ = state
+        found = run_round(number, best)
+        # A tie goes to the earlier optimum, if that converged.
+        margin = jnp.where(best.status == Status.CONVERGED, -noise, noise)
+        better = jnp.isnan(best.value) | (found.value < best.value + margin)
+        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
+        return number + 1, best, (number == 0) & found.unanimous & effort.stop_if_unanimous
+
+    dtype, zero = frames[0].dtype, jnp.int32(0)
+    noise = value_noise(dtype)
+    point = tuple(jnp.zeros(shape, dtype) for shape in shapes)
+    nothing = Solution(
+        point, jnp.array(jnp.nan, dtype), zero + Status.NOT_FINITE.value, zero, jnp.array(False)
+    )
+    return jax.lax.while_loop(unfinished, advance, (zero, nothing, jnp.array(False)))[1]
+
+
+def _fresh(frames: Float[Array, "frames p p"], recipe: _Recipe) -> Float[Array, "lanes pool p d"]:
+    """The lanes take the frames in turn."""
+    lanes, p, _ = recipe.blur.shape
+    mixing = jax.nn.one_hot(recipe.picks, p, dtype=frames.dtype, axis=-2)
+    mixing += recipe.blur[:, None].astype(frames.dtype)
+    turns = math.ceil(lanes / len(frames))
+    mixing = jnp.pad(mixing, [(0, turns * len(frames) - lanes), (0, 0), (0, 0), (0, 0)])
+    mixed = einsum(
+        "fpq,tfcqd->tfcpd", frames, mixing.reshape(turns, len(frames), *mixing.shape[1:])
+    )
+    return mixed.reshape(-1, *mixed.shape[2:])[:lanes]
+
+
+def _hop(
+    fresh: Float[Array, "lanes pool p d"],
+    best: Float[Array, "p d"],
+    frame: Float[Array, "p p"],
+    used: Bool[Array, " d"],
+    recipe: _Recipe,
+) -> Float[Array, "lanes pool p d"]:
+    best = jnp.nan_to_num(best)
+    if best.shape[1] > 1:  # Separate its columns, from the most promising to the least.
+        ranked = (
+            contract("pq,pd->qd", frame, best)
+            * jnp.linspace(1, 0.1, len(frame), dtype=best.dtype)[:, None]
+        )
+        best = contract(
+            "pa,ab->pb", best, jnp.linalg.eigh(-contract("qa,qb->ab", ranked, ranked))[1]
+        )
+    priority = jnp.where(used[None], recipe.priority, -1)
+    swaps = recipe.swaps[:, None]
+    swapped = (swaps == _SWAP_ALL) | (
+        (swaps == _SWAP_ONE) & (priority == priority.max(1, keepdims=True))
+    )
+    swapped |= jnp.all(best == 0)  # There is no optimum yet.
+    # A new column that lay in the old span would lead straight back.
+    inside = einsum("pa,lcad->lcpd", best, einsum("pa,lcpd->lcad", best, fresh))
+    fresh -= jnp.where((swaps == _SWAP_ONE)[..., None, None], 0.999 * inside, 0)
+    return jnp.where(swapped[:, None, None], fresh, best[None, None])
+
+
+def _best_in_pools(
+    criterion: Criterion, candidates: tuple[Float[Array, "lanes pool _p _d"], ...]
+) -> Starts:
+    """Picking within pools, and not the best overall, keeps the starts in different basins."""
+    lanes, pool = candidates[0].shape[:2]
     if pool == 1:
         return tuple(group[:, 0] for group in candidates)
-
-    values = jax.vmap(jax.vmap(criterion))(tuple(candidates))
+    values = jax.vmap(jax.vmap(criterion))(candidates)
     best = jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values), axis=1)
-    return tuple(group[jnp.arange(n_starts), best] for group in candidates)
+    return tuple(group[jnp.arange(lanes), best] for group in candidates)
 
 
-@functools.lru_cache(maxsize=64)
 def _recipes(
-    n_starts: int, pool: int, n_frames: int, p: int, d: int, mode: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which directions each candidate takes, how much it is blurred, and the blur itself.
+    rounds: int,
+    lanes: int,
+    pool: int,
+    n_frames: int,
+    shapes: list[tuple[int, int]],
+    key: PRNGKeyArray | None,
+) -> list[_Recipe]:
+    """Each frame's first start takes its leading directions.
 
-    Starts go round the frames. The first round takes the leading directions; later ones stray
-    further down the order, and every other one is a random mixture.
+    Later ones stray down the order, and every other turn through the frames is a random mixture.
     """
-    rounds = -(-n_starts // n_frames)
-    shape = (rounds, n_frames, pool, p)
-    generator = np.random.default_rng(mode)
-    return _RECIPE(generator, shape, d)
-
-
-def _RECIPE(generator, shape, d):
-    rounds, n_frames, pool, p = shape
-    r = np.arange(rounds).reshape(-1, 1, 1, 1)
-    heat = np.where(r == 0, np.linspace(0, 0.7, pool).reshape(1, 1, -1, 1), 1.0)
-    merit = heat * generator.gumbel(size=shape) - np.log(np.arange(1, p + 1))
-    order = np.argsort(-merit, axis=-1)[..., :d]
-    picks = (np.arange(p)[:, None] == order[..., None, :]).astype(np.float32)
-    blur = np.where(r % 2 == 1, 2 / np.sqrt(p), 1e-5)[..., None].astype(np.float32)
-    return picks, blur, generator.standard_normal((*shape, d), np.float32)
+    generator, recipes = np.random.default_rng(0), []
+    turn = np.arange(rounds * lanes).reshape(rounds, lanes, 1, 1) // n_frames
+    swaps = generator.choice(3, (len(shapes), rounds, lanes), p=_SWAP_ODDS)
+    stand_in = np.arange(len(shapes))[:, None, None] == generator.integers(
+        len(shapes), size=(rounds, lanes)
+    )
+    swaps[stand_in & (swaps == _KEEP).all(0)] = _SWAP_ONE
+    swaps[:, generator.random((rounds, lanes)) < _FRESH_SHARE] = _SWAP_ALL
+    for mode, (p, d) in enumerate(shapes):
+        heat = np.where(turn == 0, np.linspace(0, 0.7, pool)[:, None], 1)
+        merit = heat * generator.gumbel(size=(rounds, lanes, pool, p)) - np.log(np.arange(1, p + 1))
+        picks = np.argsort(-merit)[..., :d].astype(np.int32)
+        noise = generator.standard_normal((rounds, lanes, p, d), np.float32)
+        if key is not None:
+            noise = jax.random.normal(jax.random.fold_in(key, mode), noise.shape, jnp.float32)
+        # Even the least blur keeps a start off saddle points and out of null spaces.
+        blur = np.where(turn % 2 == 1, 2 / math.sqrt(p), 1e-5).astype(np.float32) * noise
+        priority = generator.random((rounds, lanes, d), np.float32) * np.linspace(
+            1, 2, d, dtype=np.float32
+        )
+        recipes.append(_Recipe(picks, blur, swaps[mode].astype(np.int32), priority))
+    return recipes

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._status import Status
 from .._types import Matrices
@@ -21,12 +21,15 @@ _RUNNING = int(Status.MAX_ITERATIONS)  # What a lane reports if the loop ends fi
 _TRIPS_BEFORE_PRUNING = 12
 _OPTIMISM = 100
 
+Starts = tuple[Float[Array, "starts _p _d"], ...]
+
 
 class Solution(NamedTuple):
     point: Matrices
     value: Scalar
     status: Int[Array, ""]
     n_iterations: Int[Array, ""]
+    unanimous: Bool[Array, ""] | bool = True  # Whether all the starts were heading here
 
 
 class _Lane(NamedTuple):
@@ -44,9 +47,10 @@ class _Lane(NamedTuple):
 
 def minimise(
     criterion: Criterion,
-    starts: tuple[Float[Array, "starts _p _d"], ...],
+    starts: Starts,
     max_iterations: int | Int[Array, ""],
     polish: int,
+    to_beat: Scalar | None = None,
 ) -> Solution:
     """The best optimum reached from `starts`, which need not be orthonormal.
 
@@ -54,7 +58,7 @@ def minimise(
     `polish` further trips, judged by gradients alone, take it towards the rounding error itself.
     """
     shapes = [start.shape[1:] for start in starts]
-    noise = _value_noise(starts[0].dtype)
+    noise = value_noise(starts[0].dtype)
 
     def best_of(lanes: _Lane) -> Array:
         return lanes.value + jnp.where(lanes.status == Status.CONVERGED, 0, noise)
@@ -64,8 +68,9 @@ def minimise(
         running = lanes.status == _RUNNING
         if len(running) > 1:
             ranking = best_of(lanes)
-            hopeful = lanes.value - _OPTIMISM * lanes.decrement < ranking.min() - 1e-6
-            running &= hopeful | (ranking == ranking.min()) | (trip < _TRIPS_BEFORE_PRUNING)
+            bar = ranking.min() if to_beat is None else jnp.fmin(ranking.min(), to_beat)
+            hopeful = lanes.value - _OPTIMISM * lanes.decrement < bar - 1e-6
+            running &= hopeful | (ranking == bar) | (trip < _TRIPS_BEFORE_PRUNING)
         return running.any() & (trip <= max_iterations)
 
     def advance(state: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
@@ -81,10 +86,11 @@ def minimise(
     # The last predicted step is too short to need checking, and comes free.
     point += jnp.where((status == Status.CONVERGED) & (jnp.sum(direction**2) < noise), direction, 0)
     value = jnp.where(status == Status.NOT_FINITE, jnp.nan, value)
-    return Solution(unstack(point, shapes), value, status, trips - 1)
+    unanimous = jnp.all(lanes.value < value + 1e-4)
+    return Solution(unstack(point, shapes), value, status, trips - 1, unanimous)
 
 
-def _value_noise(dtype: jnp.dtype) -> float:
+def value_noise(dtype: jnp.dtype) -> float:
     """Differences in value below this may be rounding error."""
     return 10 * float(jnp.finfo(dtype).eps) ** (2 / 3)
 
@@ -102,7 +108,7 @@ def _step(
     criterion: Criterion, shapes: list[tuple[int, ...]], polish: int, lane: _Lane, trip: Array
 ) -> _Lane:
     """Try one step. A refused step still teaches the memory, and shortens the next one."""
-    noise = _value_noise(lane.point.dtype)
+    noise = value_noise(lane.point.dtype)
     full_length = jnp.sqrt(jnp.sum(lane.direction**2))
     fraction = jnp.minimum(1, lane.radius / full_length)
     step, slope = fraction * lane.direction, -fraction * lane.decrement
@@ -149,7 +155,7 @@ def _step(
 def _status(value: Scalar, decrement: Scalar, radius: Scalar, settled: Array) -> Array:
     stuck = radius < 100 * jnp.finfo(value.dtype).eps
     # Rounding in an ill-conditioned criterion can stop a lane just short of the tolerance.
-    converged = settled | (stuck & (decrement < _value_noise(value.dtype) / 100))
+    converged = settled | (stuck & (decrement < value_noise(value.dtype) / 100))
     status = jnp.where(stuck, int(Status.STALLED), _RUNNING)
     status = jnp.where(converged, int(Status.CONVERGED), status)
     finite = jnp.isfinite(value + decrement)

@@ -1,6 +1,9 @@
 """How an iterative fit ended."""
 
 import enum
+import itertools
+import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -38,4 +41,16 @@ def warn_unless_converged(name: str, status: Any) -> None:
     """Warn about the concrete `status` of a fit of the model called `name`."""
     if status != Status.CONVERGED:
         message = f"{name} did not converge: it {Status(int(status)).message}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, ConvergenceWarning, stacklevel=_levels_to_user())
+
+
+def _levels_to_user() -> int:
+    """Equinox wraps every method, so the depth of the user's call varies from model to model."""
+    packages = (
+        frame.f_globals.get("__package__") or ""
+        for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    inside = itertools.takewhile(
+        lambda name: name.split(".")[0] in ("jaxfold", "equinox"), packages
+    )
+    return 1 + len(list(inside))

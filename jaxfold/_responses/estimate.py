@@ -17,7 +17,7 @@ from .distributions import LOG_TWO_PI
 from .em import em_step
 from .expectation import Responses
 from .frames import settle_on_boundary
-from .implicit import as_optimum, constant_unless
+from .implicit import as_optimum, constant_unless, with_derivatives_of
 from .least_squares import ordinary, solve_coefficients
 from .pooled import PooledResponses, pooling_pays
 from .problem import Coefficients, Factors, Layout, Settings, orthonormalise
@@ -47,19 +47,22 @@ def estimate(Y: Tensors, layout: Layout, settings: Settings) -> Estimate:
     # With the ordinary least squares fit removed, a large mean costs no precision later on.
     offset = _ordinary_coefficients(standard, constant_Y)
     centred = constant_Y - standard.mean(offset)
-    step = functools.partial(em_step, _as_responses(standard, centred), settings)
-    found = accelerate(step, _start(standard, centred), settings.max_iterations)
+    responses = _as_responses(standard, centred, differentiable=False)
+    step = functools.partial(em_step, responses, settings)
+    found = accelerate(step, _start(responses, Y.shape[1:]), settings.max_iterations)
     tolerance = settings.tolerance_in(Y.dtype)
     factors, frames, at_boundary = settle_on_boundary(standard, found.point, tolerance)
-    failed = (found.status == Status.NOT_FINITE) | _is_rounding(factors, standard, constant_Y)
+    failed = (found.status == Status.NOT_FINITE) | _is_rounding(factors, standard, offset)
 
-    # The compiler merges what is repeated here with its twin above.
+    # The same again on live values. The compiler drops whatever is not differentiated.
     Y, layout = constant_unless(~failed, (Y, layout))
     standard, basis = orthonormalise(layout)
     centred = Y - standard.mean(offset)
-    responses = _as_responses(standard, centred)
+    responses = with_derivatives_of(
+        _as_responses(standard, centred, differentiable=True), responses
+    )
     factors = as_optimum(settings, responses, factors, frames)
-    coefficients = solve_coefficients(standard, factors, centred)
+    coefficients = responses.coefficients(factors)
     roots, effects = products(basis.random, factors.roots), None
     if layout.random is not None:
         residuals = centred - standard.mean(coefficients)
@@ -72,7 +75,7 @@ def estimate(Y: Tensors, layout: Layout, settings: Settings) -> Estimate:
         effects,
         -deviance / 2,
     )
-    failed |= ~jnp.isfinite(deviance)
+    failed |= ~jnp.all(jnp.isfinite(coefficients))
     return Estimate(
         *jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), values),
         at_boundary=at_boundary & ~failed,
@@ -92,9 +95,9 @@ def working_entries(layout: Layout, shape: tuple[int, ...]) -> int:
     return entries + 4 * sum(stack.size for stack in designs)
 
 
-def _as_responses(layout: Layout, Y: Tensors) -> Responses:
+def _as_responses(layout: Layout, Y: Tensors, differentiable: bool) -> Responses:
     if pooling_pays(layout, Y.shape[1:]):
-        return PooledResponses.of(layout, Y)
+        return PooledResponses.of(layout, Y, differentiable)
     return RowResponses(layout, Y)
 
 
@@ -104,27 +107,30 @@ def _ordinary_coefficients(layout: Layout, Y: Tensors) -> Coefficients:
     return solve_coefficients(*ordinary(layout, Y.shape[1:]), Y)
 
 
-def _start(layout: Layout, residuals: Tensors) -> Factors:
+def _start(responses: Responses, shape: tuple[int, ...]) -> Factors:
     """Spherical noise and random effects, each with the residual variance."""
-    scale = jnp.sqrt(jnp.mean(total(layout.weights / layout.count, residuals**2)))
+    scale = jnp.sqrt(responses.mean_square())
 
     def spherical(sizes: list[int], first: Array) -> Matrices:
         identities = [jnp.eye(size, dtype=scale.dtype) for size in sizes]
         return tuple(eye * first if mode == 0 else eye for mode, eye in enumerate(identities))
 
-    core = [stack.shape[-1] for stack in layout.random or ()]
-    return Factors(spherical(list(residuals.shape[1:]), 1 / scale), spherical(core, scale))
+    core = [stack.shape[-1] for stack in responses.layout.random or ()]
+    return Factors(spherical(list(shape), 1 / scale), spherical(core, scale))
 
 
 def _noise_covariances(factors: Factors) -> Matrices:
     return squares([upper_inverse(whitener).T for whitener in factors.whiteners])
 
 
-def _is_rounding(factors: Factors, layout: Layout, Y: Tensors) -> Bool[Array, ""]:
-    """Whether some cell's fitted noise is only the rounding error of its values."""
+def _is_rounding(factors: Factors, layout: Layout, coefficients: Coefficients) -> Bool[Array, ""]:
+    """Whether some cell's fitted noise is only the rounding error of its mean."""
     variances = outer([diagonal(covariance) for covariance in _noise_covariances(factors)])
-    magnitudes = total(layout.weights / layout.count, Y**2)
-    return ~jnp.all(variances > (8 * jnp.finfo(Y.dtype).eps) ** 2 * magnitudes)
+    if is_shared(layout.fixed):
+        sizes = jnp.sum(expand(coefficients, layout.fixed or ()) ** 2, axis=0)
+    else:
+        sizes = total(layout.weights, layout.mean(coefficients) ** 2)
+    return ~jnp.all(layout.count * variances > (8 * jnp.finfo(sizes.dtype).eps) ** 2 * sizes)
 
 
 def _scale_in_first(covariances: Matrices) -> Matrices:

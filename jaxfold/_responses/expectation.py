@@ -7,7 +7,7 @@ import equinox as eqx
 from jaxtyping import Array, Float
 
 from .._types import Matrices
-from .problem import Factors, Layout
+from .problem import Coefficients, Factors, Layout
 from .stacks import Stack, Stacks
 
 ModeScatter = Callable[[int, Matrices], Float[Array, "size size"]]
@@ -46,6 +46,14 @@ class Responses(eqx.Module):
     """The data of a fit, in an orthonormalised layout."""
 
     layout: Layout
+
+    @abc.abstractmethod
+    def mean_square(self) -> Float[Array, ""]:
+        """Of all the cells of all the subjects."""
+
+    @abc.abstractmethod
+    def coefficients(self, factors: Factors) -> Coefficients:
+        """By generalised least squares."""
 
     @abc.abstractmethod
     def expectation(self, factors: Factors) -> Expectation:

@@ -17,19 +17,22 @@ from .problem import Factors, Settings
 from .stacks import flat
 
 
-@jax.custom_jvp
 def constant_unless(live: Bool[Array, ""], tree: PyTree) -> PyTree:
     """The tree, cut off from derivatives unless `live`.
 
     Under `vmap`, this keeps the NaN of a failed lane out of the gradient of a shared argument.
     """
-    return tree
+    return jax.tree.map(lambda leaf: jnp.where(live, leaf, jax.lax.stop_gradient(leaf)), tree)
 
 
-@constant_unless.defjvp
-def _constant_unless_jvp(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
-    live, tree = primals
-    return tree, jax.tree.map(lambda tangent: jnp.where(live, tangent, 0), tangents[1])
+@jax.custom_jvp
+def with_derivatives_of(live: PyTree, values: PyTree) -> PyTree:
+    """`values`, which equal `live` and were already computed, with the derivatives of `live`."""
+    # A custom derivative must be batched like its value. The compiler drops the selection.
+    return jax.tree.map(lambda unused, value: jnp.where(False, unused, value), live, values)
+
+
+with_derivatives_of.defjvp(lambda primals, tangents: (with_derivatives_of(*primals), tangents[0]))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -3,24 +3,39 @@
 Used when all subjects share their designs and the matrix is no larger than the data.
 """
 
+import itertools
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._algebra.definite import identity_like, inverse_root
-from .._algebra.tensor import einsum, kron, matmul, outer
+from .._algebra.tensor import kron, matmul, outer
 from .._types import Matrices
 from .expectation import CoreExpectation, Expectation, ModeScatter, Responses
 from .least_squares import common_coefficients
 from .problem import Coefficients, Factors, Layout
 from .roots import separable_log_determinant, symmetric
 from .rows import row_scatter
-from .stacks import Stack, Stacks, Tensors, contract, expand, flat, products, squares, weighted
+from .scatter import from_strips, sum_in_blocks, upper_strips, weighted_gram
+from .stacks import (
+    Stack,
+    Stacks,
+    Tensors,
+    combine,
+    contract,
+    expand,
+    flat,
+    products,
+    squares,
+    weighted,
+)
 
-Paired = Float[Array, "..."]
-"""A matrix over cells, with one axis a mode that runs over that mode's (row, column) pairs."""
+Paired = Float[Array, "first_pairs later_pairs"]
+"""A matrix over cells, reordered so that each mode's (row, column) pairs run together."""
 
 
 def pooling_pays(layout: Layout, shape: tuple[int, ...]) -> bool:
@@ -41,21 +56,39 @@ class PooledResponses(Responses):
     core_sums: Float[Array, "p_plus_q q"] | None  # Σ w (a, b) b'
 
     @staticmethod
-    def of(layout: Layout, Y: Tensors) -> "PooledResponses":
+    def of(layout: Layout, Y: Tensors, differentiable: bool) -> "PooledResponses":
         cell_wise = layout.by_covariate(Y)
-        rest, core_sums = flat(Y) - matmul(layout.covariates, flat(cell_wise)), None
-        if layout.random is not None:
+
+        def sums(rows: Array | slice, weights: Array, gram: Callable) -> tuple[Any, Array | None]:
+            rest = flat(Y)[rows] - matmul(layout.covariates[rows], flat(cell_wise))
+            if layout.random is None:
+                return gram(rest, weights), None
             rest, cores = _split(rest, layout.random)
-            scaled = weighted(layout.weights, cores).T
-            core_sums = jnp.concatenate([matmul(scaled, rest), matmul(scaled, cores)], axis=1).T
-        scatter = _weighted_gram(rest, layout.weights)
+            scaled = weighted(weights, cores).T
+            core_sums = jnp.concatenate([matmul(scaled, rest), matmul(scaled, cores)], axis=1)
+            return gram(rest, weights), core_sums.T
+
+        if differentiable:
+            scatter, core_sums = sums(slice(None), layout.weights, weighted_gram)
+        else:
+            strips, core_sums = sum_in_blocks(partial(sums, gram=upper_strips), layout.weights)
+            scatter = from_strips(strips)
         return PooledResponses(layout, cell_wise, scatter, _pair(scatter, Y.shape[1:]), core_sums)
+
+    def mean_square(self) -> Float[Array, ""]:
+        p = len(self.scatter)
+        cores = 0 if self.core_sums is None else jnp.trace(self.core_sums[p:])
+        return (
+            (jnp.trace(self.scatter) + cores + jnp.sum(self.cell_wise**2)) / self.layout.count / p
+        )
+
+    def coefficients(self, factors: Factors) -> Coefficients:
+        return common_coefficients(self.layout, factors, self.cell_wise)
 
     def expectation(self, factors: Factors) -> Expectation:
         layout, shape = self.layout, self.cell_wise.shape[1:]
         # As X'WX = I, what the design leaves of the regression acts as one more row a covariate.
-        fitted = common_coefficients(layout, factors, self.cell_wise)
-        misfit = self.cell_wise - expand(fitted, layout.fixed or ())
+        misfit = self.cell_wise - expand(self.coefficients(factors), layout.fixed or ())
         if layout.random is None or self.core_sums is None:
             return _PooledNoise(layout.count, self.paired, misfit, factors.whiteners)
 
@@ -69,7 +102,7 @@ class PooledResponses(Responses):
         # All that follows is linear in the 2q numbers y = (a×{B'E⁻¹}, b).
         p = len(scorer)
         extra = jnp.concatenate([matmul(rest, scorer), cores], axis=1)
-        cross = jnp.concatenate([matmul(self.scatter, scorer), self.core_sums[:p]], axis=1)
+        cross = jnp.concatenate([matmul(scorer.T, self.scatter).T, self.core_sums[:p]], axis=1)
         top = matmul(scorer.T, cross)
         bottom = jnp.concatenate([top[:, len(gram) :].T, self.core_sums[p:]], axis=1)
         summary = jnp.concatenate([top, bottom]) + matmul(extra.T, extra)
@@ -98,8 +131,10 @@ class _PooledNoise(Expectation):
     whiteners: Matrices
 
     def deviance(self) -> Float[Array, ""]:
-        precisions = squares(self.whiteners)
-        distance = jnp.sum(_partial_trace(self.paired, 0, precisions) * precisions[0])
+        first, *later = (precision.ravel() for precision in squares(self.whiteners))
+        distance = jnp.sum(
+            combine(first[None], self.paired)[0] * (outer(later).ravel() if later else 1)
+        )
         distance += jnp.sum(contract(self.extra_rows, self.whiteners) ** 2)
         return distance + self.count * separable_log_determinant(self.whiteners)
 
@@ -177,28 +212,14 @@ def _split(rows: Float[Array, "n p"], random: Stacks) -> tuple[Array, Array]:
 
 def _pair(matrix: Float[Array, "p p"], shape: tuple[int, ...]) -> Paired:
     order = [axis for mode in range(len(shape)) for axis in (mode, mode + len(shape))]
-    return matrix.reshape(shape * 2).transpose(order).reshape([size**2 for size in shape])
+    return matrix.reshape(shape * 2).transpose(order).reshape(shape[0] ** 2, -1)
 
 
 def _partial_trace(paired: Paired, mode: int, metrics: Stacks) -> Float[Array, "size size"]:
     """Contract every other mode's pairs with its metric."""
-    size = math.isqrt(paired.shape[mode])
     # The earlier modes go first, so that the later steps of a sweep share that product.
-    for metric in metrics[:mode]:
-        paired = einsum("a,a...->...", metric.ravel(), paired)
+    for done, following in itertools.pairwise(metrics[: mode + 1]):
+        paired = matmul(done.ravel(), paired).reshape(following.size, -1)
     if later := [metric.ravel() for metric in metrics[mode + 1 :]]:
-        paired = matmul(flat(paired), outer(later).ravel())
-    return paired.reshape(size, size)
-
-
-@jax.custom_jvp
-def _weighted_gram(rows: Float[Array, "n p"], weights: Float[Array, " n"]) -> Float[Array, "p p"]:
-    return matmul(weighted(weights, rows).T, rows)
-
-
-@_weighted_gram.defjvp
-def _weighted_gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-    # Symmetry halves the largest product of a gradient.
-    (rows, weights), (d_rows, d_weights) = primals, tangents
-    change = 2 * weighted(weights, d_rows) + weighted(d_weights, rows)
-    return _weighted_gram(rows, weights), symmetric(matmul(change.T, rows))
+        paired = matmul(paired, outer(later).ravel())
+    return paired.reshape(metrics[mode].shape[-2:])

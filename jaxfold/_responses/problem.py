@@ -18,6 +18,7 @@ from .stacks import (
     Stacks,
     Tensors,
     as_stacks,
+    combine,
     contract,
     expand,
     is_shared,
@@ -85,7 +86,7 @@ class Layout(eqx.Module):
 
     def by_covariate(self, tensors: Tensors) -> Coefficients:
         """The weighted sum of the tensors times each covariate."""
-        return einsum("nc,n...->c...", weighted(self.weights, self.covariates), tensors)
+        return combine(weighted(self.weights, self.covariates).T, tensors)
 
     def project(self, tensors: Tensors) -> Coefficients:
         """The weighted adjoint of `mean`."""

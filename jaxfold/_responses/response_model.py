@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._boundary.arrays import as_count, as_samples, as_weights, is_traced
@@ -24,6 +25,8 @@ from .inference import Parameters
 from .problem import Designs, Layout, Settings
 from .response_fit import ResponseFit
 from .stacks import is_shared
+
+_MOST_CELLS_BATCHED = 2**15
 
 
 class Job(eqx.Module):
@@ -85,8 +88,16 @@ class ResponseRefit(Refit):
         return self.job.working_bytes()
 
     def _refit(self, **changes: Array) -> tuple[PyTree[Array], Any]:
-        fit = run(dataclasses.replace(self.job, **changes))
-        return fit.estimates, fit.converged
+        job = dataclasses.replace(self.job, **changes)
+        # Large lanes gain nothing from batching on a CPU, and would push each other out of cache.
+        if jax.default_backend() == "cpu" and job.Y.size > _MOST_CELLS_BATCHED:
+            return sequential_vmap(_estimates)(job)
+        return _estimates(job)
+
+
+def _estimates(job: Job) -> tuple[PyTree[Array], Any]:
+    fit = run(job)
+    return fit.estimates, fit.converged
 
 
 class ResponseModel(Model):

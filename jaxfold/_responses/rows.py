@@ -8,7 +8,7 @@ from .._algebra.tensor import matmul, mode_gram
 from .._types import Matrices
 from .expectation import CoreExpectation, Expectation, ModeScatter, Responses
 from .least_squares import solve_coefficients, whitened_loadings
-from .problem import Factors, Layout
+from .problem import Coefficients, Factors, Layout
 from .roots import separable_log_determinant
 from .spectrum import Spectrum, gram_spectrum
 from .stacks import (
@@ -28,9 +28,15 @@ from .stacks import (
 class RowResponses(Responses):
     Y: Tensors
 
+    def mean_square(self) -> Float[Array, ""]:
+        return jnp.mean(total(self.layout.weights, self.Y**2)) / self.layout.count
+
+    def coefficients(self, factors: Factors) -> Coefficients:
+        return solve_coefficients(self.layout, factors, self.Y)
+
     def expectation(self, factors: Factors) -> Expectation:
         layout = self.layout
-        residuals = self.Y - layout.mean(solve_coefficients(layout, factors, self.Y))
+        residuals = self.Y - layout.mean(self.coefficients(factors))
         if layout.random is None:
             return _NoiseRows(layout.weights, residuals, factors.whiteners)
         return MixedRows.of(layout, factors, residuals)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._algebra.tensor import einsum, matmul, multiply_mode
+from .._algebra.tensor import matmul, multiply_mode
 
 Stack = Float[Array, "_subjects _rows _columns"]
 Stacks = tuple[Stack, ...]
@@ -79,11 +79,17 @@ def weighted(weights: Float[Array, " n"], stack: Tensors) -> Tensors:
     return jnp.expand_dims(weights, range(1, stack.ndim)) * stack
 
 
+def combine(multipliers: Float[Array, "rows n"], stack: Tensors) -> Float[Array, "rows ..."]:
+    """One linear combination of the stack for each row of multipliers."""
+    # On the CPU, XLA fuses a one-row product with the reshape before it into a loop ten times
+    # slower than the library call that two rows get.
+    padded = jnp.pad(multipliers, ((0, int(len(multipliers) == 1)), (0, 0)))
+    return matmul(padded, flat(stack))[: len(multipliers)].reshape(-1, *stack.shape[1:])
+
+
 def total(weights: Float[Array, " n"], stack: Tensors) -> Float[Array, "..."]:
     """The weighted sum over subjects."""
-    if len(stack) == 1:
-        return jnp.sum(weights) * stack[0]
-    return einsum("n,n...->...", weights, stack)
+    return jnp.sum(weighted(weights, stack), axis=0)
 
 
 def flat(tensors: Tensors) -> Float[Array, "subjects cells"]:

@@ -197,7 +197,7 @@ def _(surveyor: Callable[..., Survey], primals: Any, tangents: Any) -> tuple[Fol
         criterion = method.criterion(statistics)
         found = jax.lax.stop_gradient(fit)
         point = tuple(map(orthonormal, criterion.coordinates.point(found.bases)))
-        point, value = as_optimum(criterion, point, jax.lax.stop_gradient(criterion(point)))
+        point, value = as_optimum(criterion, point, jax.lax.stop_gradient(criterion)(point))
         solution = Solution(point, value, fit.status, fit.n_iterations)
         return finish(method, survey, statistics, dims, criterion, solution)
 

@@ -21,7 +21,8 @@ from .._boundary.memory import device_memory, require_memory
 from .._boundary.precision import under_transformation
 
 # On a CPU a chunk should stay in cache, and all its lanes wait for the slowest. A few lanes are
-# still worth leaving the cache for, since they share their passes over the data.
+# still worth leaving the cache for, since they share their passes over the data, unless that is tiny.
+_CPU_TINY_DATA_BYTES = 2**17
 _CPU_CHUNK_BYTES = 2**22
 _CPU_LANES = range(16, 129)
 _CPU_LARGEST_CHUNK_BYTES = 2**27
@@ -64,7 +65,7 @@ def run_replicates(
     workers = _cores() if on_cpu and mesh is None else 1
     devices = mesh.size if mesh else 1
     share = math.ceil(len(replicates) / (workers * devices))
-    size = devices * (chunk_size or _lanes(task.working_bytes(), share, on_cpu, workers))
+    size = devices * (chunk_size or _lanes(task, share, on_cpu, workers))
     if under_transformation():
         indices = jnp.arange(replicates.start, replicates.stop, dtype=jnp.uint32)
         return jax.lax.map(lambda b: task(jax.random.fold_in(key, b)), indices, batch_size=size)
@@ -106,11 +107,14 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _lanes(lane_bytes: int, wanted: int, on_cpu: bool, workers: int) -> int:
+def _lanes(task: Task, wanted: int, on_cpu: bool, workers: int) -> int:
     """Replicates in one device's chunk: a power of two, so that few shapes are ever compiled."""
+    lane_bytes = task.working_bytes()
     most = device_memory() * _ACCELERATOR_MEMORY_SHARE / workers / lane_bytes
     if on_cpu:
-        cached = np.clip(_CPU_CHUNK_BYTES / lane_bytes, _CPU_LANES[0], _CPU_LANES[-1])
+        data_bytes = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(task))
+        fewest = _CPU_LANES[0] if data_bytes > _CPU_TINY_DATA_BYTES else 1
+        cached = np.clip(_CPU_CHUNK_BYTES / lane_bytes, fewest, _CPU_LANES[-1])
         most = min(most, cached, _CPU_LARGEST_CHUNK_BYTES / lane_bytes)
     return 2 ** min(math.floor(math.log2(max(most, 1))), math.ceil(math.log2(wanted)))
 

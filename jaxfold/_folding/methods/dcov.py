@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..._algebra.definite import diagonal, padded
-from ..._algebra.tensor import contract, einsum, kron, matmul
+from ..._algebra.tensor import contract, kron, matmul
 from ..._manifold.criterion import Coordinates, Criterion, Scalar
 from ..._manifold.search import Frames
 from ..._types import Matrices
@@ -51,24 +51,24 @@ class _Distances(eqx.Module):
         response, shares = sample.response, shares_of(sample)
         nominal = isinstance(response, Classes)
         values = response.codes.astype(shares.dtype) if nominal else outcomes(sample)[0]
-        means = map_blocks(lambda block: matmul(_apart(block, values, nominal), shares), values)
+        means = map_blocks(lambda block: matmul(shares, _apart(block, values, nominal)), values)
         unit = matmul(shares, means)
         return cls(values, means - unit / 2, shares, unit, nominal)
 
     def centred(self, values: Float[Array, " rows"], means: Float[Array, " rows"]) -> Array:
         """B for a block of rows."""
-        return _apart(values, self.values, self.nominal) - means[:, None] - self.means[None]
+        return _apart(values, self.values, self.nominal) - means[None] - self.means[:, None]
 
 
-def _apart(block: Float[Array, " rows"], values: Vector, nominal: bool) -> Float[Array, "rows n"]:
-    distances = jnp.abs(block[:, None] - values[None])
+def _apart(block: Float[Array, " rows"], values: Vector, nominal: bool) -> Float[Array, "n rows"]:
+    distances = jnp.abs(block[None] - values[:, None])
     return jnp.minimum(distances, 1) if nominal else distances
 
 
 def _covariance(index: Index, distances: _Distances) -> Scalar:
     def row_sums(block: Array, values: Array, means: Array) -> Array:
         terms = distances.centred(values, means) * jnp.sqrt(squared_distances(block, index))
-        return matmul(terms, distances.shares)
+        return matmul(distances.shares, terms)
 
     return matmul(distances.shares, map_blocks(row_sums, index, distances.values, distances.means))
 
@@ -83,7 +83,7 @@ def _rounded_covariance(index: Index, distances: _Distances, rounding: float) ->
 
     def row_sums(block: Array, values: Array, means: Array) -> Array:
         closeness = jax.lax.rsqrt(squared_distances(block, fixed) + rounding**2)
-        return einsum("rn,fn->fr", distances.centred(values, means) * closeness, features)
+        return matmul(features, distances.centred(values, means) * closeness)
 
     sums = shares * map_blocks(row_sums, fixed, distances.values, distances.means)
     gradient = 2 * (fixed * sums[-1:] - sums[:-1])
@@ -111,7 +111,7 @@ class _DCOVCriterion(Criterion):
         index, metric = self.index(point)
         value = _rounded_covariance(index, self.distances, self.rounding) / self.distances.unit
         curvature = (jnp.abs(value) + _CURVATURE_FLOOR) * jnp.ones_like(diagonal(metric))
-        return -value, by_column(curvature / len(metric), point)
+        return -value, by_column(curvature / (2 * len(metric)), point)
 
 
 class FoldedDCOV(UnslicedModel):

@@ -2,7 +2,7 @@
 
     Σ_j w_j min_{a, b} [ Σ_i K_ij (y_i − a − b'z_i)² + λ‖b‖² ]
 
-z is the folded predictor with unit covariance, and K_·j are Gaussian weights around z_j that sum
+z is the folded predictor with unit covariance, and K_·j are triweights around z_j that sum
 to one. They follow the index at every step, so the criterion is one smooth function of the spans.
 """
 
@@ -15,8 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..._algebra.definite import identity_like, inverse
-from ..._algebra.tensor import einsum, matmul
+from ..._algebra.tensor import matmul
 from ..._boundary.arrays import is_traced
 from ..._manifold.criterion import Criterion, Scalar
 from ..._types import Matrices, Number
@@ -26,18 +25,18 @@ from ..moments import Sample
 from ..row_form import fold_rows
 from ..statistics import Statistics
 from ..target import whitened
-from .pairs import map_blocks, squared_distances
+from .smoothing import local_linear_error, radius_of
 from .unsliced import UnslicedModel, outcomes, sample_of, shares_of, standardised
 
 _RIDGE = 0.01  # λ, as a share of the kernel's variance
 _NEIGHBOURS_PER_COEFFICIENT = 5
-_LEAST_MASS = 1e-12  # Only a row of weight zero can have less around it.
+_CURVATURE_FLOOR = 0.02
 
 
 def reference_bandwidth(n: Scalar, d: Scalar) -> Scalar:
     """Silverman's normal reference rule, widened where local fits would have too few rows."""
     rule = (4 / ((d + 2) * n)) ** (1 / (d + 4))
-    # Two normal samples have a mean kernel value of (h² / (h² + 2))^(d / 2).
+    # Two normal samples have a mean Gaussian kernel of (h² / (h² + 2))^(d / 2).
     ratio = jnp.minimum(_NEIGHBOURS_PER_COEFFICIENT * (d + 1) / n, 0.5) ** (2 / d)
     return jnp.maximum(rule, jnp.sqrt(2 * ratio / (1 - ratio)))
 
@@ -57,43 +56,13 @@ class _MAVECriterion(Criterion):
     def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
         bases = self.coordinates.bases(point)
         index = standardised(fold_rows(self.rows, bases), self.scatter(bases)[-1])
-        bandwidth = self.bandwidth
-        if bandwidth is None:
-            d = math.prod(jnp.any(basis != 0, axis=0).sum(dtype=index.dtype) for basis in point)
-            bandwidth = reference_bandwidth(self.size, jnp.asarray(d))
-        ridge = _RIDGE + self.intensity / bandwidth**2
-        value = matmul(
-            self.shares, _local_errors(index / bandwidth, self.outcomes, self.shares, ridge)
-        )
-        curvature = 2 * (jnp.abs(1 - value) + 0.02) / len(index)
+        d = jnp.asarray(math.prod(jnp.any(b != 0, axis=0).sum(dtype=index.dtype) for b in point))
+        bandwidth = reference_bandwidth(self.size, d) if self.bandwidth is None else self.bandwidth
+        radius = radius_of(bandwidth, d)
+        ridge = (_RIDGE * bandwidth**2 + self.intensity) / radius**2
+        value = local_linear_error(index / radius, self.outcomes, self.shares, ridge)
+        curvature = (jnp.abs(1 - value) + _CURVATURE_FLOOR) / len(index)
         return value, by_column(jnp.full(len(index), curvature), point)
-
-
-def _local_errors(
-    index: Float[Array, "d n"],
-    outcomes: Float[Array, "outcomes n"],
-    shares: Float[Array, " n"],
-    ridge: Scalar,
-) -> Float[Array, " n"]:
-    """The least error around each sample, for an index in units of the bandwidth."""
-    (d, n), both = index.shape, jnp.concatenate([index, outcomes])
-    squares = jnp.sum(outcomes**2, axis=0, keepdims=True)
-    products = (index[:, None] * both[None]).reshape(-1, n)
-    features = shares[None] * jnp.concatenate([jnp.ones_like(squares), squares, both, products])
-
-    def kernel_sums(block: Float[Array, "d rows"]) -> Float[Array, "features rows"]:
-        return einsum("rn,fn->fr", jnp.exp(-squared_distances(block, index) / 2), features)
-
-    sums = map_blocks(kernel_sums, index).T
-    moments = sums[:, 1:] / jnp.maximum(sums[:, :1], _LEAST_MASS)
-    square, means, seconds = jnp.split(moments, [1, 1 + len(both)], axis=1)
-    covariances = seconds.reshape(n, d, -1) - means[:, :d, None] * means[:, None]
-    spread, trend = covariances[..., :d], covariances[..., d:]
-    # Around a far outlier, rounding in the subtraction above could exceed the ridge.
-    ridge += 8 * jnp.finfo(index.dtype).eps * jnp.sum(index**2, axis=0)
-    precision = inverse(spread + ridge[:, None, None] * identity_like(spread))
-    explained = jnp.sum(precision * jnp.sum(trend[:, :, None] * trend[:, None], -1), axis=(1, 2))
-    return square[:, 0] - jnp.sum(means[:, d:] ** 2, axis=1) - explained
 
 
 def _as_bandwidth(bandwidth: Any) -> Any:
@@ -115,7 +84,7 @@ class FoldedMAVE(UnslicedModel):
     holds class labels. `slices` or `n_classes` overrides that. See `FoldingModel` for the rest.
 
     Args:
-        bandwidth: Of the Gaussian kernel, in standard deviations of the folded predictor. `None`
+        bandwidth: The kernel's standard deviation, in those of the folded predictor. `None`
             takes the normal reference rule for the sample size and the dims.
     """
 

@@ -66,8 +66,7 @@ class UnslicedModel(FoldingModel):
         return Sample(sample.centre, sample.rows[kept], response, jnp.ones_like(places))
 
     def extra_entries(self, n: int, starts: int) -> int:
-        lanes = 1 if starts == 1 else starts * self.start_pool
-        return lanes * n * (3 * block_rows(n) + 4 * (math.prod(self.dims) + 2) ** 2)
+        return starts * n * (3 * block_rows(n) + 4 * (math.prod(self.dims) + 2) ** 2)
 
 
 def sample_of(statistics: Statistics) -> Sample:

@@ -18,6 +18,14 @@ from ._folding.methods.save import FoldedSAVE as FoldedSAVE
 from ._folding.methods.sir import FoldedSIR as FoldedSIR
 from ._folding.model import FoldingModel as FoldingModel
 from ._folding.result import FoldingFit as FoldingFit
+from ._inference.asymptotic import AsymptoticCovariances as AsymptoticCovariances
+from ._inference.asymptotic import asymptotic_covariances as asymptotic_covariances
+from ._inference.likelihood_ratio import envelope_test as envelope_test
+from ._inference.likelihood_ratio import level_test as level_test
+from ._inference.permutation import permutation_test as permutation_test
+from ._inference.selection import select_dims as select_dims
+from ._inference.selection_result import Selection as Selection
+from ._inference.verdict import HypothesisTest as HypothesisTest
 from ._resampling.bootstrap import bootstrap as bootstrap
 from ._resampling.result import BootstrapResult as BootstrapResult
 from ._responses.densities import tensor_mixed_log_density as tensor_mixed_log_density

@@ -52,6 +52,7 @@ class Resampling(NamedTuple):
     weights: AnyArray  # (n,) the full sample's row frequencies
     strata: AnyArray | None  # (n,) integer codes of the groups to resample within
     cure: str  # What to try when many replicates fail
+    metric: tuple[AnyArray, ...] | None = None  # For bases: the covariance of each mode
 
 
 class Model(eqx.Module):

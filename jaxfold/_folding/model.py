@@ -19,7 +19,7 @@ from .estimate import differentiable_estimate, estimate
 from .inputs import Inputs, check_dims, check_inputs
 from .method import Findings, Method
 from .moments import centred
-from .refit import refit_of
+from .refit import mode_covariances, refit_of
 from .response import Classes, Response
 from .result import FoldingFit
 from .statistics import Survey, is_wide, survey_form, survey_rows
@@ -96,7 +96,8 @@ class FoldingModel(Method):
         cure = (
             "Give the model more shrinkage (such as shrinkage=0.2), smaller dims or fewer slices."
         )
-        return Resampling(fit, refit, inputs.weights, strata, cure)
+        metric = mode_covariances(survey.form)
+        return Resampling(fit, refit, inputs.weights, strata, cure, metric)
 
     def _fit_inputs(
         self, inputs: Inputs, init: Any, key: PRNGKeyArray | None, precision: Precision

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -74,3 +75,11 @@ def refit_of(
     assert survey.sample is not None
     intensity = None if unshrunk else fit.shrinkage
     return FoldingRefit(method, survey.sample, survey.target, intensity, fit.bases, from_fit)
+
+
+@jax.jit
+def mode_covariances(form: Form) -> Matrices:
+    """The total covariance of each mode's fibres."""
+    total = form.spread(form.shares, 1)
+    plain = tuple(jnp.eye(size, dtype=form.centre.dtype) for size in form.shape)
+    return tuple(total.mode_covariance(mode, plain) for mode in range(len(plain)))

@@ -21,6 +21,7 @@ from .._status import Status
 from .._table import Table
 from .._types import AnyArray, Coords, Data
 from .method import Method
+from .standard_errors import standard_errors
 
 
 class FoldingFit(Fit):
@@ -111,6 +112,18 @@ class FoldingFit(Fit):
         if is_traced(best):
             raise ValueError("These labels cannot be JAX arrays. Use predict_proba under a trace.")
         return classes[np.asarray(best)]
+
+    def standard_errors(
+        self, X: Data, y: Data, kind: str = "sandwich", *, weights: Data = None, groups: Data = None
+    ) -> tuple[AnyArray, ...]:
+        """Asymptotic standard errors, shaped like `bases`, for a basis rotated to match this one.
+
+        Args:
+            X, y, weights: The data of the fit, which holds no rows.
+            kind: "sandwich" holds without normality. "normal" needs FLAD or FELAD, unshrunk.
+            groups: A label for each row. Rows with the same label may be dependent.
+        """
+        return standard_errors(self, X, y, kind, weights, groups)
 
     def _apply(self, function: Any, X: Data) -> AnyArray:
         with precision_of(X, self.centre) as precision:

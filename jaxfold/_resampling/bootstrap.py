@@ -85,7 +85,9 @@ def bootstrap(
     chunk_size = None if chunk_size is None else as_count(chunk_size, "chunk_size")
     designs = [leaf for leaf in jax.tree.leaves(model) if np.ndim(leaf)]
     with precision_of(X, y, weights, designs) as precision:
-        fit, refit, row_weights, strata, cure = model.resampling(X, y, weights, init, precision)
+        fit, refit, row_weights, strata, cure, metric = model.resampling(
+            X, y, weights, init, precision
+        )
         n, draws = len(row_weights), None
         if not parametric:
             given = None if weights is None else row_weights
@@ -111,7 +113,9 @@ def bootstrap(
                 stacklevel=2,
             )
         estimates, converged = parts[0] if len(parts) == 1 else jax.tree.map(_join, *parts)
-        return precision.export(BootstrapResult(estimates=estimates, converged=converged, **setup))
+        return precision.export(
+            BootstrapResult(estimates=estimates, converged=converged, metric=metric, **setup)
+        )
 
 
 def _join(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:

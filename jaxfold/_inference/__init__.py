@@ -1,0 +1,1 @@
+"""Choosing dims, testing hypotheses and asymptotic covariances, for folding models."""

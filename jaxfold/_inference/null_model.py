@@ -1,0 +1,69 @@
+"""New data that obey a fitted FLAD or FELAD model, made from the rows themselves.
+
+Each row is split into its folded part, standardised within its class, and the rest. Shuffled
+responses then lend the folded part the mean and covariance of another class. Tails, skewness and
+any dependence in scale between the two parts survive, which normal draws would lose. No row is
+repeated, so small classes stay nonsingular.
+"""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._algebra.definite import diagonal, inverse, inverse_root, padded
+from .._algebra.tensor import einsum, kron, matmul
+from .._folding.moments import Sample
+from .._folding.row_form import fold_rows
+from .._folding.statistics import Statistics
+from .._types import Matrices
+from .shuffles import Shuffle
+
+
+class NullModel(eqx.Module):
+    standardised: Float[Array, "n d"]
+    residuals: Float[Array, "n p"]
+    means: Float[Array, "classes d"]
+    roots: Float[Array, "classes d d"]
+    loadings: Float[Array, "d p"]  # A'
+    envelope: bool = eqx.field(static=True)
+
+    def draw(self, sample: Sample, shuffle: Shuffle, key: PRNGKeyArray) -> Sample:
+        order_key, sign_key = jax.random.split(key)
+        response = shuffle(sample.response, order_key)
+        labels, residuals = response.labels(sample.weights), self.residuals
+        if self.envelope:
+            # FELAD also says that the two parts are uncorrelated, which no shuffle of y can touch.
+            residuals = jnp.where(shuffle.coin_flips(sign_key)[:, None], -residuals, residuals)
+        folded = self.means[labels] + _by_class(self.standardised, self.roots, labels)
+        rows = matmul(folded, self.loadings) + residuals
+        return dataclasses.replace(sample, rows=rows, response=response)
+
+
+def null_model(statistics: Statistics, bases: Matrices, envelope: bool) -> NullModel:
+    """For rows of weight one, and orthonormal bases. Zero bases give the model without signal."""
+    sample, form = statistics.sample, statistics.form
+    assert sample is not None
+    rows = sample.rows - matmul(form.shares, form.offsets)[None]
+    folded, means = fold_rows(rows, bases).T, fold_rows(form.deviations, bases).T
+    if envelope:
+        loadings = kron(bases).T
+    else:
+        gram = matmul(folded.T, folded)
+        loadings = matmul(inverse(padded(gram, diagonal(gram) == 0)), matmul(folded.T, rows))
+    covariances = statistics.scatter()(bases)[:-1]
+    whiteners, labels = inverse_root(covariances), sample.response.labels(sample.weights)
+    standardised = _by_class(folded - means[labels], whiteners, labels)
+    roots = matmul(whiteners.mT, covariances)
+    return NullModel(
+        standardised, rows - matmul(folded, loadings), means, roots, loadings, envelope
+    )
+
+
+def _by_class(
+    rows: Float[Array, "n d"], matrices: Float[Array, "classes d d"], labels: Array
+) -> Float[Array, "n d"]:
+    """Each row times its own class's matrix."""
+    return einsum("na,kab->nkb", rows, matrices)[jnp.arange(len(rows)), labels]

@@ -20,7 +20,7 @@ from .least_squares import common_coefficients
 from .problem import Coefficients, Factors, Layout
 from .roots import separable_log_determinant, symmetric
 from .rows import row_scatter
-from .scatter import from_strips, sum_in_blocks, upper_strips, weighted_gram
+from .scatter import from_tiles, lower_tiles, sum_in_blocks, weighted_gram
 from .stacks import (
     Stack,
     Stacks,
@@ -34,6 +34,7 @@ from .stacks import (
     weighted,
 )
 
+Shape = tuple[int, ...]
 Paired = Float[Array, "first_pairs later_pairs"]
 """A matrix over cells, reordered so that each mode's (row, column) pairs run together."""
 
@@ -71,15 +72,18 @@ class PooledResponses(Responses):
         if differentiable:
             scatter, core_sums = sums(slice(None), layout.weights, weighted_gram)
         else:
-            strips, core_sums = sum_in_blocks(partial(sums, gram=upper_strips), layout.weights)
-            scatter = from_strips(strips)
-        return PooledResponses(layout, cell_wise, scatter, _pair(scatter, Y.shape[1:]), core_sums)
+            tiles, core_sums = sum_in_blocks(partial(sums, gram=lower_tiles), layout.weights)
+            scatter = from_tiles(tiles)
+        paired = _pair(scatter, Y.shape[1:], Y.shape[1:])
+        return PooledResponses(layout, cell_wise, scatter, paired, core_sums)
 
     def mean_square(self) -> Float[Array, ""]:
         p = len(self.scatter)
         cores = 0 if self.core_sums is None else jnp.trace(self.core_sums[p:])
         return (
-            (jnp.trace(self.scatter) + cores + jnp.sum(self.cell_wise**2)) / self.layout.count / p
+            (jnp.sum(jnp.diagonal(self.scatter)) + cores + jnp.sum(self.cell_wise**2))
+            / self.layout.count
+            / p
         )
 
     def coefficients(self, factors: Factors) -> Coefficients:
@@ -139,14 +143,9 @@ class _PooledNoise(Expectation):
         return distance + self.count * separable_log_determinant(self.whiteners)
 
     def noise_scatter(self, roots: Matrices) -> ModeScatter:
-        return self.scatter_with(self.extra_rows, self.extra_rows)
-
-    def scatter_with(self, left: Tensors, right: Tensors) -> ModeScatter:
-        """For the pooled matrix plus the symmetric part of Σ left_i right_i'."""
-
         def scatter(mode: int, whiteners: Matrices) -> Array:
-            pooled = _partial_trace(self.paired, mode, squares(whiteners))
-            return symmetric(pooled + row_scatter(left, right, mode, whiteners))
+            extra = row_scatter(self.extra_rows, self.extra_rows, mode, whiteners)
+            return extra + _partial_trace(self.paired, mode, squares(whiteners))
 
         return scatter
 
@@ -177,12 +176,14 @@ class _PooledMixed(CoreExpectation):
         leftover = matmul(to_leftover.T, matmul(self.summary, to_leftover))
         leftover += self.noise.count * matmul(root, matmul(self.uncertainty, root.T))
         partner = 2 * matmul(self.cross, to_leftover) + matmul(design, leftover)
-        extra = self.noise.extra_rows
-        left, right = (
-            jnp.concatenate([extra, columns.T.reshape(-1, *extra.shape[1:])])
-            for columns in (partner, design)
-        )
-        return self.noise.scatter_with(left, right)
+        paired = _pair(partner, *zip(*(design.shape for design in self.designs), strict=True))
+        outside = self.noise.noise_scatter(roots)
+
+        def scatter(mode: int, whiteners: Matrices) -> Array:
+            inside = _partial_trace(paired, mode, products(squares(whiteners), self.designs))
+            return symmetric(outside(mode, whiteners) + matmul(inside, self.designs[mode].T))
+
+        return scatter
 
     def core_scatter(self, mode: int, metrics: Stacks) -> Stack:
         scatter = self._with_effects(self.to_effects) + self.noise.count * self.uncertainty
@@ -201,7 +202,7 @@ class _PooledMixed(CoreExpectation):
 
     def _core_trace(self, matrix: Float[Array, "q q"], mode: int, metrics: Stacks) -> Array:
         shape = tuple(design.shape[1] for design in self.designs)
-        return _partial_trace(_pair(matrix, shape), mode, metrics)
+        return _partial_trace(_pair(matrix, shape, shape), mode, metrics)
 
 
 def _split(rows: Float[Array, "n p"], random: Stacks) -> tuple[Array, Array]:
@@ -210,12 +211,12 @@ def _split(rows: Float[Array, "n p"], random: Stacks) -> tuple[Array, Array]:
     return rows - matmul(cores, design.T), cores
 
 
-def _pair(matrix: Float[Array, "p p"], shape: tuple[int, ...]) -> Paired:
-    order = [axis for mode in range(len(shape)) for axis in (mode, mode + len(shape))]
-    return matrix.reshape(shape * 2).transpose(order).reshape(shape[0] ** 2, -1)
+def _pair(matrix: Float[Array, "_rows _columns"], rows: Shape, columns: Shape) -> Paired:
+    order = [axis for mode in range(len(rows)) for axis in (mode, mode + len(rows))]
+    return matrix.reshape(rows + columns).transpose(order).reshape(rows[0] * columns[0], -1)
 
 
-def _partial_trace(paired: Paired, mode: int, metrics: Stacks) -> Float[Array, "size size"]:
+def _partial_trace(paired: Paired, mode: int, metrics: Stacks) -> Float[Array, "_rows _columns"]:
     """Contract every other mode's pairs with its metric."""
     # The earlier modes go first, so that the later steps of a sweep share that product.
     for done, following in itertools.pairwise(metrics[: mode + 1]):

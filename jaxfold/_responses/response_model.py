@@ -117,8 +117,8 @@ class ResponseModel(Model):
         as_count(self.max_iterations, "max_iterations")
         if not (isinstance(self.tolerance, float) and 0 < self.tolerance < 1):
             raise ValueError(f"tolerance must be a number between 0 and 1, not {self.tolerance!r}.")
-        modes = next((design for design in self._designs if design), None)
-        as_noise_kinds(self.noise, len(modes or self.noise))
+        per_mode = [x for x in (*self._designs, self.noise) if isinstance(x, tuple)]
+        as_noise_kinds(self.noise, len(per_mode[0]) if per_mode else 1)
 
     def resampling(
         self, X: Data, y: Data, weights: Data, init: Any, precision: Precision

@@ -12,33 +12,31 @@ from .roots import symmetric
 from .stacks import weighted
 
 Sums = TypeVar("Sums")
-Strips = list[Float[Array, "_height _width"]]
+Tiles = list[list[Float[Array, "_height _width"]]]
 
-_SHORTEST_STRIP, _MOST_STRIPS = 128, 5
+_SMALLEST_TILE, _MOST_TILES = 128, 4
 _SMALLEST_BLOCK, _FEWEST_BLOCKS, _LARGEST_BLOCK = 128, 3, 2048
 
 
-def upper_strips(rows: Float[Array, "n p"], weights: Float[Array, " n"]) -> Strips:
-    """The upper triangle of Σ w xx', in strips. XLA has no product that exploits symmetry."""
+def lower_tiles(rows: Float[Array, "n p"], weights: Float[Array, " n"]) -> Tiles:
+    """The lower triangle of Σ w xx', in tiles. XLA has no product that exploits symmetry."""
     # Its CPU products are fastest with the summed axis last.
-    columns, p = rows.T, rows.shape[1]
-    height = max(_SHORTEST_STRIP, -(-p // _MOST_STRIPS))
-    return [
-        matmul(columns[first : first + height] * weights[None], columns[first:].T)
-        for first in range(0, p, height)
-    ]
+    columns, p = weighted(jnp.sqrt(weights), rows).T, rows.shape[1]
+    size = max(_SMALLEST_TILE, -(-p // _MOST_TILES))
+    parts = [columns[first : first + size] for first in range(0, p, size)]
+    return [[matmul(a, b.T) for b in parts[: i + 1]] for i, a in enumerate(parts)]
 
 
-def from_strips(strips: Strips) -> Float[Array, "p p"]:
-    p = strips[0].shape[1]
-    upper = jnp.concatenate([jnp.pad(s, ((0, 0), (p - s.shape[1], 0))) for s in strips])
-    return jnp.where(jnp.tri(p, dtype=bool), upper.T, upper)
+def from_tiles(tiles: Tiles) -> Float[Array, "p p"]:
+    return jnp.block(
+        [row + [below[i].T for below in tiles[i + 1 :]] for i, row in enumerate(tiles)]
+    )
 
 
 @jax.custom_jvp
 def weighted_gram(rows: Float[Array, "n p"], weights: Float[Array, " n"]) -> Float[Array, "p p"]:
     """Σ w xx', with a derivative that takes one product instead of two."""
-    return from_strips(upper_strips(rows, weights))
+    return matmul(weighted(weights, rows).T, rows)
 
 
 @weighted_gram.defjvp

@@ -1,6 +1,7 @@
 """Algebra on stacks: arrays whose first axis has one entry a subject, or one that all share."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -26,9 +27,12 @@ def is_shared(stacks: Sequence[Stack] | None) -> bool:
 
 def contract(tensors: Tensors, factors: Sequence[Factor], skip: int | None = None) -> Tensors:
     """Contract each mode but `skip` with the rows of its factor: X×{W'}."""
-    for mode, stack in enumerate(as_stacks(factors)):
-        if mode == skip:
-            continue
+    stacks = as_stacks(factors)
+    modes = [mode for mode in range(len(stacks)) if mode != skip]
+    # Only the last mode needs no transposition, so it is taken when the tensors are largest.
+    grows = math.prod(s.shape[2] for s in stacks) > math.prod(s.shape[1] for s in stacks)
+    for mode in modes if grows else reversed(modes):
+        stack = stacks[mode]
         if len(stack) == 1:
             tensors = multiply_mode(tensors, stack[0], mode + 1)
         else:

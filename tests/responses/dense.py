@@ -60,29 +60,30 @@ class Study(NamedTuple):
     random: tuple
 
 
-def study(n, own=(), seed=0, signal=2.0):
+def study(n, own=(), seed=0, signal=2.0, modes=3):
     """n subjects. `own` names the designs whose first mode differs between subjects."""
     rng = np.random.default_rng(seed)
+    shape, fixed_core, random_core = SHAPE[:modes], FIXED_CORE[:modes], RANDOM_CORE[:modes]
 
     def design(name, core):
-        matrices = [rng.normal(size=pair) for pair in zip(SHAPE, core, strict=True)]
+        matrices = [rng.normal(size=pair) for pair in zip(shape, core, strict=True)]
         if name in own:
             matrices[0] = matrices[0] + 0.5 * rng.normal(size=(n, *matrices[0].shape))
         return tuple(matrices)
 
-    fixed, random = design("fixed", FIXED_CORE), design("random", RANDOM_CORE)
-    core = [definite(rng, q) for q in RANDOM_CORE]
+    fixed, random = design("fixed", fixed_core), design("random", random_core)
+    core = [definite(rng, q) for q in random_core]
     core[0] *= signal
-    noise = [definite(rng, p) for p in SHAPE]
+    noise = [definite(rng, p) for p in shape]
     covariates = np.c_[np.ones(n), np.arange(n) % 2]
-    F = rng.normal(size=(2, np.prod(FIXED_CORE)))
+    F = rng.normal(size=(2, np.prod(fixed_core)))
     Y = [
         of_subject(fixed, i) @ (covariates[i] @ F)
-        + np.linalg.cholesky(covariance(random, core, noise, i)) @ rng.normal(size=np.prod(SHAPE))
+        + np.linalg.cholesky(covariance(random, core, noise, i)) @ rng.normal(size=np.prod(shape))
         for i in range(n)
     ]
     weights = rng.integers(0, 4, n).astype(float)
-    return Study(np.reshape(Y, (n, *SHAPE)), covariates, weights, fixed, random)
+    return Study(np.reshape(Y, (n, *shape)), covariates, weights, fixed, random)
 
 
 def mixed(data, **options):

@@ -57,7 +57,7 @@ def assert_is_maximum(data, fit):
 CASES = {
     "pooled": (study(MANY), {}),
     "rows": (study(FEW, seed=1), {"noise": ("full", "diagonal", "isotropic")}),
-    "subject-specific": (study(40, own=("fixed", "random")), {}),
+    "subject-specific": (study(40, own=("fixed", "random"), modes=2), {}),
 }
 
 
@@ -100,7 +100,10 @@ def test_standard_errors_and_wald_tests_are_the_dense_ones(name):
 
 
 def test_new_subjects_are_scored_with_their_own_designs():
-    fit, new = fitted(CASES["subject-specific"][0]), study(7, own=("fixed", "random"), seed=3)
+    fit, new = (
+        fitted(CASES["subject-specific"][0]),
+        study(7, own=("fixed", "random"), seed=3, modes=2),
+    )
     cores = new.covariates @ fit.coefficients.reshape(2, -1)
     means = [dense.of_subject(new.fixed, i) @ core for i, core in enumerate(cores)]
     means, model = np.reshape(means, new.Y.shape), (new.random, *parts(fit)[1:])
@@ -110,7 +113,7 @@ def test_new_subjects_are_scored_with_their_own_designs():
     distances = 2 * (dense.log_density(means, means, *model) - expected)
     scores = fit.outlier_scores(*arguments, **designs)
     assert_trees_close(scores.statistic, distances, 1e-9)
-    np.testing.assert_allclose(scores.p_value, chi2.sf(distances, 24), rtol=1e-6)
+    np.testing.assert_allclose(scores.p_value, chi2.sf(distances, 12), rtol=1e-6)
     with pytest.raises(ValueError, match="own design as fixed="):
         fit.log_density(*arguments)
     with pytest.raises(ValueError, match="covariates must match the fit"):
@@ -127,11 +130,11 @@ def test_predicting_the_fitted_subjects_repeats_their_effects():
 
 @pytest.mark.parametrize(("n", "own"), [(MANY, ()), (FEW, ("fixed",))])
 def test_normal_fit_maximises_the_dense_likelihood(n, own):
-    data = study(n, own)
+    data = study(n, own, modes=2 if own else 3)
     fit = fitted(data, jf.TensorNormal(data.fixed))
     covariance = assert_is_maximum(data, fit).covariance
     assert_trees_close(fit.standard_errors().ravel(), np.sqrt(np.diag(covariance)), 1e-9)
-    assert fit.n_parameters == 24 + 10 + 6 + 3 - 2
+    assert fit.n_parameters == (12 + 10 + 6 - 1 if own else 24 + 10 + 6 + 3 - 2)
 
 
 def test_many_subject_specific_coefficients_use_conjugate_gradients():

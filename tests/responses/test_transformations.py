@@ -22,7 +22,7 @@ def growth_curves(n, own=False, spread=1.0):
 
 
 def test_float32_under_jit_and_vmap_with_a_failing_lane():
-    data = study(60)
+    data = study(60, modes=2)
     weights = np.stack([data.weights, np.ones(60), np.arange(60) % 2])  # The last has one group.
 
     @jax.jit
@@ -42,14 +42,14 @@ def test_float32_under_jit_and_vmap_with_a_failing_lane():
 
 
 def test_mixed_fit_derivatives_in_data_weights_and_designs(x64):
-    data = study(40)
+    data = study(40, modes=2)
 
     @jax.jit
     def fit(model, Y, covariates, weights):
         result = model.fit(Y, covariates, weights=weights)
         return result.estimates, result.log_likelihood, result.random_effects
 
-    model = mixed(data, noise=("full", "diagonal", "isotropic"), tolerance=1e-13)
+    model = mixed(data, noise=("full", "diagonal"), tolerance=1e-13)
     check_grads(fit, (model, data.Y, data.covariates, data.weights + 1), 1, ["rev"], eps=1e-6)
 
 

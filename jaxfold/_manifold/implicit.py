@@ -25,8 +25,13 @@ def solve_hessian(criterion: Criterion, optimum: Matrices, right: Matrices) -> M
         return project(softness * project(residual))
 
     tolerance = float(jnp.finfo(point.dtype).eps) ** (2 / 3)
+
+    def solve(_: object, residual: Stacked) -> Stacked:
+        return cg(operator, residual, tol=tolerance, M=precondition)[0]
+
+    # `cg` alone cannot be transposed under `jit`, where its first guess seems to depend on `right`.
+    solution = jax.lax.custom_linear_solve(operator, project(stack(right)), solve, symmetric=True)
     # Projecting the answer too keeps the transposed system consistent in reverse mode.
-    solution, _ = cg(operator, project(stack(right)), tol=tolerance, M=precondition)
     return unstack(project(solution), shapes)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float
 
-from .tensor import contract, matmul
+from .tensor import contract, is_small, matmul
 
 Stack = Float[Array, "*batch size size"]
 
@@ -22,13 +22,20 @@ def identity_like(matrices: Stack) -> Stack:
 
 
 def diagonal(matrices: Stack) -> Float[Array, "*batch size"]:
+    if not is_small(matrices.shape[-1] ** 2):
+        return jnp.diagonal(matrices, axis1=-2, axis2=-1)
     # A masked sum fuses with its neighbours, where `jnp.diagonal` becomes a gather.
     return jnp.sum(jnp.where(identity_like(matrices) > 0, matrices, 0), axis=-1)
 
 
+def cholesky(matrices: Stack) -> Stack:
+    """The lower factor. The transpose is already in LAPACK's layout, which saves a copy."""
+    return jax.lax.linalg.cholesky(matrices.mT, symmetrize_input=False)
+
+
 def inverse_root(matrices: Stack) -> Stack:
     """The upper triangular W with W'SW = I."""
-    lower = jax.lax.linalg.cholesky(matrices)
+    lower = cholesky(matrices)
     return jax.lax.linalg.triangular_solve(
         lower, identity_like(matrices), left_side=True, lower=True, transpose_a=True
     )

@@ -11,7 +11,7 @@ Square = Float[Array, "size size"]
 
 
 def flip_flop(
-    mode_covariance: Callable[[int, Matrices], Square], whiteners: Sequence[Square]
+    mode_covariance: Callable[[int, Matrices], Square], whiteners: Sequence[Array]
 ) -> tuple[Matrices, Matrices]:
     """Update every mode once, each from the newest estimate of the others.
 

@@ -13,7 +13,10 @@ from jaxtyping import Array, Float
 einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
 matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
-_LARGEST_FUSED = 2048  # multiplications
+
+def is_small(multiplications: int) -> bool:
+    """Whether a product is cheaper as a fused loop than as a library call."""
+    return multiplications <= 2048
 
 
 def contract(subscripts: str, left: Array, right: Array) -> Array:
@@ -25,7 +28,7 @@ def contract(subscripts: str, left: Array, right: Array) -> Array:
     inputs, output = subscripts.split("->")
     names = inputs.split(",")
     sizes = dict(zip("".join(names), left.shape + right.shape, strict=True))
-    if math.prod(sizes.values()) > _LARGEST_FUSED:
+    if not is_small(math.prod(sizes.values())):
         return einsum(subscripts, left, right)
     order = [*output, *(axis for axis in sizes if axis not in output)]
 
@@ -38,15 +41,20 @@ def contract(subscripts: str, left: Array, right: Array) -> Array:
 
 
 def multiply_mode(
-    tensor: Float[Array, "..."], matrix: Float[Array, "old new"], axis: int
+    tensor: Float[Array, "..."], matrix: Float[Array, " old *new"], axis: int
 ) -> Float[Array, "..."]:
-    """Contract `axis` of the tensor with the rows of the matrix; its columns take that place."""
+    """Contract `axis` of the tensor with the rows of the matrix; its columns take that place.
+
+    A vector stands for a diagonal matrix.
+    """
+    if matrix.ndim == 1:
+        return tensor * jax.lax.broadcast_in_dim(matrix, tensor.shape, (axis % tensor.ndim,))
     product = jnp.tensordot(tensor, matrix, (axis, 0), precision=jax.lax.Precision.HIGHEST)
     return jnp.moveaxis(product, -1, axis)
 
 
 def multiply_modes(
-    tensor: Float[Array, "..."], matrices: Sequence[Float[Array, "_old _new"] | None]
+    tensor: Float[Array, "..."], matrices: Sequence[Float[Array, "..."] | None]
 ) -> Float[Array, "..."]:
     """`vec(tensor) @ kron(*matrices)` on the trailing axes. `None` leaves a mode as it is."""
     for axis, matrix in enumerate(reversed(matrices), start=1):
@@ -59,8 +67,18 @@ def mode_gram(
     left: Float[Array, "..."], right: Float[Array, "..."], axis: int
 ) -> Float[Array, "rows columns"]:
     """The product of two unfoldings along `axis`: every other axis is summed over."""
-    others = [a for a in range(left.ndim) if a != axis % left.ndim]
-    return jnp.tensordot(left, right, (others, others), precision=jax.lax.Precision.HIGHEST)
+    rows = jnp.moveaxis(left, axis, 0).reshape(left.shape[axis], -1)
+    if axis % right.ndim == right.ndim - 1:
+        return matmul(stored(rows), right.reshape(-1, right.shape[-1]))
+    return matmul(stored(rows), jnp.moveaxis(right, axis, 0).reshape(right.shape[axis], -1).T)
+
+
+def stored(matrix: Array) -> Array:
+    """Have a large matrix written out as it is shaped, before it enters a product.
+
+    XLA would fold a transpose into the product, and on the CPU that takes a kernel half as fast.
+    """
+    return matrix if is_small(matrix.size) else jax.lax.optimization_barrier(matrix)
 
 
 def kron(matrices: Sequence[Float[Array, "_rows _columns"]]) -> Float[Array, "rows columns"]:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._algebra.definite import diagonal, inverse_root, rank_tolerance, symmetric_form
-from .._algebra.tensor import contract, kron, matmul, reciprocal
+from .._algebra.definite import cholesky, diagonal, inverse_root, rank_tolerance, symmetric_form
+from .._algebra.tensor import contract, is_small, kron, matmul, reciprocal, stored
 from .._boundary.precision import precision_of
 from .._types import Matrices
 from .forms import Form, Pencil, Scatter, Shrinkage, Span, Spread, Target, Total
@@ -40,7 +40,8 @@ class ClassMoments(Form):
         if target is not None:
             total, null_log_det = total + _filling(target), target.null_log_det
         root = inverse_root(total)
-        log_det = -2 * jnp.log(diagonal(root)).sum() - null_log_det
+        # Not from the root, so that a criterion without the inverse never computes it.
+        log_det = 2 * jnp.log(diagonal(cholesky(total))).sum() - null_log_det
         return _DenseTotal(log_det, matmul(root, root.T)[None])
 
     def span(self, shrinkage: Shrinkage | None, target: Target) -> Span:
@@ -51,9 +52,9 @@ class ClassMoments(Form):
         return _DensePencil(jnp.stack([kernel, self._with_total(shrinkage)[-1]]))
 
     def nonsingular(self, target: Target) -> Bool[Array, " classes+1"]:
-        lower = jax.lax.linalg.cholesky(self._with_total(None) + _filling(target)[None])
+        lower = cholesky(self._with_total(None) + _filling(target)[None])
         # Each pivot is what is left of a cell's variance given the cells before it.
-        floor = rank_tolerance(lower.dtype) * diagonal(kron(target.filled))
+        floor = rank_tolerance(lower.dtype) * kron([diagonal(factor) for factor in target.filled])
         return jnp.all(diagonal(lower) ** 2 > floor[None], axis=1)
 
     def _with_total(self, shrinkage: Shrinkage | None) -> Float[Array, "classes+1 p p"]:
@@ -65,8 +66,9 @@ class ClassMoments(Form):
 
     def _pooled(self, classes: Array, weights: Array, between: float) -> Float[Array, "p p"]:
         deviations = self.deviations
+        weighted = stored(weights[None] * deviations.T)
         pooled = contract("k,kpq->pq", weights, classes)
-        return pooled + between * contract("kp,kq->pq", weights[:, None] * deviations, deviations)
+        return pooled + between * contract("pk,kq->pq", weighted, deviations)
 
 
 @jax.jit
@@ -91,7 +93,10 @@ def _fold(matrices: Float[Array, "stack p p"], bases: Matrices) -> Float[Array, 
 
 
 def _times(matrices: Float[Array, "stack p p"], rows: Float[Array, "d p"]) -> Array:
-    return contract("kpq,aq->kap", matrices, rows)
+    stack, p, _ = matrices.shape
+    if is_small(matrices.size * len(rows)):  # Summing down the columns vectorises along the rows.
+        return contract("kqp,aq->kap", matrices, rows)
+    return matmul(matrices.reshape(-1, p), rows.T).reshape(stack, p, -1).mT
 
 
 class _DenseSpread(Spread):
@@ -103,7 +108,11 @@ class _DenseSpread(Spread):
 
     def mode_covariance(self, mode: int, whiteners: Matrices) -> Float[Array, "size size"]:
         before, after = math.prod(self.shape[:mode]), math.prod(self.shape[mode + 1 :])
-        precisions = [contract("pa,qa->pq", w, w) for m, w in enumerate(whiteners) if m != mode]
+        precisions = [
+            jnp.diag(w * w) if w.ndim == 1 else contract("pa,qa->pq", w, w)
+            for m, w in enumerate(whiteners)
+            if m != mode
+        ]
         if not precisions:
             return self.matrix
         blocks = self.matrix.reshape(2 * (before, self.shape[mode], after))

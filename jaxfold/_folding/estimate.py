@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._algebra.tensor import contract, kron
+from .._boundary.compiled import compiled
 from .._manifold.criterion import Criterion
 from .._manifold.grassmann import orthonormal, positive
 from .._manifold.implicit import as_optimum
@@ -28,7 +29,7 @@ from .statistics import Statistics, Survey, automatic_intensity
 
 Dims = Int[Array, " modes"]
 
-_POLISH = 6
+_POLISH = 30
 
 
 def statistics_of(method: Method, survey: Survey, dims: Dims) -> Statistics:
@@ -88,7 +89,7 @@ def _effort(method: Method, shape: tuple[int, ...], dims: Dims) -> Effort:
     return Effort(lanes, method.start_pool, most_rounds, rounds_at(dims), stop_if_unanimous=True)
 
 
-@jax.jit
+@compiled
 def estimate(
     method: Method, survey: Survey, dims: Dims, init: Matrices | None, key: PRNGKeyArray | None
 ) -> FoldingFit:

@@ -1,5 +1,7 @@
 """The likelihoods as pure functions, differentiable in every floating argument."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,12 +16,12 @@ from .._boundary.memory import require_memory
 from .._boundary.precision import precision_of
 from .._types import AnyArray, Data, Matrices, Number
 from .covariance_form import ClassMoments
-from .felad import felad_value
-from .flad import flad_terms
 from .forms import Scalar, Shrinkage
 from .inputs import as_classes, flag_invalid
 from .likelihood import log_likelihood
 from .method import as_shrinkage
+from .methods.felad import felad_value
+from .methods.flad import flad_terms
 from .streaming import gather_moments
 from .target import full_support, separable_target
 
@@ -81,7 +83,7 @@ def _evaluate(
     with precision_of(bases, moments) as precision:
         bases = as_bases(bases, "bases", precision, [(p, None) for p in moments.shape])
         intensity = shrinkage if is_traced(shrinkage) or shrinkage > 0 else None
-        value = function(bases, *precision.cast((moments, intensity)))
+        value = _compiled(function, bases, *precision.cast((moments, intensity)))
         if not is_traced(value) and not np.isfinite(value):
             raise ValueError(
                 "The value is not finite, because a covariance is singular: there are too few "
@@ -91,30 +93,35 @@ def _evaluate(
         return precision.export(value)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled(
+    function: Callable[..., Array], bases: Matrices, moments: ClassMoments, intensity: Scalar | None
+) -> Scalar:
+    # The derivative rules assume symmetry. This makes them hold for any change in the moments.
+    symmetric = (moments.covariances + moments.covariances.mT) / 2
+    return function(bases, dataclasses.replace(moments, covariances=symmetric), intensity)
+
+
 def _shrinkage(moments: ClassMoments, intensity: Scalar | None) -> Shrinkage | None:
     if intensity is None:
         return None
     return Shrinkage(intensity, separable_target(moments, full_support(moments)))
 
 
-@jax.jit
 def _flad_objective(bases: Matrices, moments: ClassMoments, intensity: Scalar | None) -> Scalar:
     return flad_terms(moments.scatter(_shrinkage(moments, intensity)), bases)[0]
 
 
-@jax.jit
 def _felad_objective(bases: Matrices, moments: ClassMoments, intensity: Scalar | None) -> Scalar:
     shrinkage = _shrinkage(moments, intensity)
     return felad_value(moments.scatter(shrinkage), moments.total(shrinkage, None), bases)
 
 
-@jax.jit
 def _flad_log_likelihood(bases: Matrices, moments: ClassMoments, _: None) -> Scalar:
     objective = _flad_objective(bases, moments, None)
     return log_likelihood(moments, moments.total(None, None), moments.centre.size, objective)
 
 
-@jax.jit
 def _felad_log_likelihood(bases: Matrices, moments: ClassMoments, _: None) -> Scalar:
     objective = _felad_objective(bases, moments, None)
     return log_likelihood(moments, moments.total(None, None), moments.centre.size, objective)

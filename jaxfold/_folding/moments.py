@@ -6,9 +6,10 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._algebra.tensor import einsum, matmul, reciprocal
+from .._algebra.tensor import matmul, reciprocal, stored
 from .covariance_form import ClassMoments
 from .response import Response
 from .row_form import ClassRows
@@ -40,19 +41,23 @@ def centred(
 
 
 def as_rows(sample: Sample) -> ClassRows:
-    counts, members = sample.response.memberships(sample.weights)
-    return ClassRows(counts, sample.centre, matmul(members, sample.rows), sample.rows, members)
+    labels = sample.response.labels(sample.weights)
+    counts, members = sample.response.memberships(labels, sample.weights)
+    offsets = matmul(members, sample.rows)
+    return ClassRows(counts, sample.centre, offsets, sample.rows, labels, members)
 
 
 def as_moments(sample: Sample) -> ClassMoments:
     """Moments in two passes, which keeps their digits however far apart the classes lie."""
     form = as_rows(sample)
     if len(form.counts) * form.rows.size * form.centre.size <= _LARGEST_UNSORTED:
-        residuals = form.rows[None] - form.offsets[:, None]
-        covariances = einsum("knp,knq->kpq", form.members[..., None] * residuals, residuals)
+        residuals = form.rows - form.offsets[form.labels]
+        weighted = (form.members[:, None] * residuals.T[None]).reshape(-1, len(residuals))
+        covariances = matmul(stored(weighted), residuals).reshape(*form.offsets.shape, -1)
     else:
-        labels = sample.response.labels(sample.weights)
-        covariances = _blocked_covariances(form.rows, labels, form.members.sum(0), form.offsets)
+        covariances = _blocked_covariances(
+            form.rows, form.labels, form.members.sum(0), form.offsets
+        )
     return ClassMoments(form.counts, form.centre, form.offsets, covariances)
 
 
@@ -62,10 +67,15 @@ def as_moments_by_products(sample: Sample) -> ClassMoments:
     The table does not depend on labels or weights, so a batch of replicates shares it and costs a
     single matrix product. It suits small p only.
     """
-    form, (n, p) = as_rows(sample), sample.rows.shape
-    products = matmul(form.members, (form.rows[:, :, None] * form.rows[:, None]).reshape(n, -1))
-    covariances = products.reshape(-1, p, p) - form.offsets[:, :, None] * form.offsets[:, None]
-    return ClassMoments(form.counts, form.centre, form.offsets, covariances)
+    form, p = as_rows(sample), sample.centre.size
+    upper = np.triu_indices(p)
+    places = np.zeros((p, p), np.int32)
+    places[upper] = places.T[upper] = p + np.arange(len(upper[0]))
+    table = jnp.concatenate([form.rows, form.rows[:, upper[0]] * form.rows[:, upper[1]]], axis=1)
+    sums = matmul(form.members, table)
+    offsets = sums[:, :p]
+    covariances = sums[:, places] - offsets[:, :, None] * offsets[:, None]
+    return ClassMoments(form.counts, form.centre, offsets, covariances)
 
 
 def _blocked_covariances(
@@ -92,7 +102,7 @@ def _blocked_covariances(
         members = order[jnp.minimum(positions, n - 1)]
         residuals = rows[members] - means[k][None]
         weighted = jnp.where(positions < ends[k], shares[members], 0)[:, None] * residuals
-        return totals.at[k].add(matmul(weighted.T, residuals))
+        return totals.at[k].add(matmul(stored(weighted.T), residuals))
 
     totals = jnp.zeros((n_classes, p, p), rows.dtype)
     return jax.lax.fori_loop(0, n // size + n_classes, add_block, totals)

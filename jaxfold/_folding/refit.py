@@ -52,7 +52,7 @@ class FoldingRefit(Refit):
         if self._form_maker() is as_rows:
             entries = evaluations * d * ((n_classes + 2) * n + 2 * p)
             if self.intensity is not None or not self.from_fit:
-                entries += (3 if self.from_fit else 2 * n_classes) * n * p
+                entries += (n_classes + 4) * (2 * p + sum(size**2 for size in shape))
         else:
             entries = (n_classes + 1) * (3 * p * p + evaluations * p * d)
         entries += (n_classes + 4) * n + starts * 40 * len(shape) * max(shape) * max(

@@ -19,10 +19,9 @@ class Response(eqx.Module):
     def valid(self) -> Bool[Array, " n"]: ...
 
     def memberships(
-        self, weights: Float[Array, " n"]
+        self, labels: Int[Array, " n"], weights: Float[Array, " n"]
     ) -> tuple[Float[Array, " classes"], Float[Array, "classes n"]]:
         """The class sizes, and each row's share of its class."""
-        labels = self.labels(weights)
         classes = jnp.arange(self.n_classes, dtype=labels.dtype)
         members = (classes[:, None] == labels[None]).astype(weights.dtype) * weights[None]
         counts = members.sum(1)
@@ -61,7 +60,9 @@ class Slices(Response):
         return jnp.where(distinct[-1] <= self.n_classes, by_value, by_quantile)[self.ranks]
 
     def slice_means(self, weights: Float[Array, " n"]) -> Float[Array, " classes"]:
-        return jnp.sum(self.memberships(weights)[1] * self.values[None], axis=1)
+        return jnp.sum(
+            self.memberships(self.labels(weights), weights)[1] * self.values[None], axis=1
+        )
 
     def valid(self) -> Bool[Array, " n"]:
         return jnp.isfinite(self.values)

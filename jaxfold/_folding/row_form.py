@@ -1,37 +1,52 @@
 """The row form: projects the rows at each evaluation, and never builds a p × p matrix."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._algebra.definite import symmetric_form
-from .._algebra.tensor import contract, einsum, kron, matmul, mode_gram, multiply_modes
+from .._algebra.tensor import contract, einsum, kron, matmul, mode_gram, multiply_modes, stored
 from .._types import Matrices
 from .forms import Form, Pencil, Scatter, Shrinkage, Span, Spread, Target, Total
 
-# Up to this d, one large matrix product with Γ beats a thin product for each mode.
-_LARGEST_KRONECKER = 16
+_PASS_COST = 75  # Of one entry of an intermediate array, in multiplications of a matrix product
+_BLOCK_CELLS = 2**16  # Rows are whitened in blocks that stay in cache.
 
 
 def fold_rows(rows: Float[Array, "n p"], bases: Matrices) -> Float[Array, "d n"]:
-    """Γ' vec X for each row. Samples come last, where later sums over them vectorise."""
-    if math.prod(basis.shape[1] for basis in bases) <= _LARGEST_KRONECKER:
-        return einsum("dp,np->dn", kron([basis.T for basis in bases]), rows)
-    tensors = rows.reshape(-1, *(basis.shape[0] for basis in bases))
-    return multiply_modes(tensors, bases).reshape(len(rows), -1).T
+    """Γ' vec X for each row. Samples come last, where later sums over them vectorise.
+
+    The trailing modes go in one large product with the rows, which a batch of bases shares. Taking
+    fewer modes there saves multiplications, but leaves a larger array to fold further.
+    """
+
+    def cost(split: int) -> float:
+        kept = math.prod(basis.shape[1] for basis in bases[split:])
+        left_over = math.prod(basis.shape[0] for basis in bases[:split]) if split else 0
+        return kept * (rows.shape[1] + _PASS_COST * left_over)
+
+    split, transposed = min(range(len(bases)), key=cost), [basis.T for basis in bases]
+    trailing = kron(transposed[split:])
+    fibres = rows.reshape(-1, trailing.shape[1])
+    if split == 0:
+        return matmul(trailing, fibres.T)
+    half = stored(matmul(fibres, trailing.T).T).reshape(len(trailing), len(rows), -1)
+    return einsum("ap,bnp->abn", kron(transposed[:split]), half).reshape(-1, len(rows))
 
 
 class ClassRows(Form):
     rows: Float[Array, "n p"]  # Less `centre`; shared by all the replicates of a batch
+    labels: Int[Array, " n"]
     members: Float[Array, "classes n"]  # Each row's share of its class
 
     def spread(self, weights: Float[Array, " classes"], between: float) -> Spread:
         # Residuals sum to zero in each class, so adding back part of δ_k adds no cross term.
         anchors = self.offsets - math.sqrt(between) * self.deviations
-        residuals = self.rows - matmul((self.members != 0).T.astype(anchors.dtype), anchors)
-        return _RowSpread(residuals.reshape(-1, *self.shape), matmul(weights, self.members))
+        rows, anchors = (part.reshape(-1, *self.shape) for part in (self.rows, anchors))
+        return _RowSpread(rows, anchors, self.labels, matmul(weights, self.members))
 
     def scatter(self, shrinkage: Shrinkage | None) -> Scatter:
         return _RowScatter(jnp.append(self.shares, -1), self.rows, self.members, shrinkage)
@@ -75,18 +90,41 @@ class ClassRows(Form):
 
 
 class _RowSpread(Spread):
-    residuals: Float[Array, " n *shape"]
+    rows: Float[Array, " n *shape"]
+    anchors: Float[Array, " classes *shape"]  # What each class's residuals are taken from
+    labels: Int[Array, " n"]
     weights: Float[Array, " n"]
 
     def cell_variances(self) -> Float[Array, " *shape"]:
-        return einsum("n,n...->...", self.weights, self.residuals**2)
+        return self._sum(lambda residuals, weights: jnp.sum(weights * residuals**2, axis=0))
 
     def mode_covariance(self, mode: int, whiteners: Matrices) -> Float[Array, "size size"]:
         others = [None if m == mode else whitener for m, whitener in enumerate(whiteners)]
-        whitened = multiply_modes(self.residuals, others)
-        weighted = whitened * self.weights.reshape(-1, *[1] * len(others))
-        fibres = whitened[0].size // whitened.shape[mode + 1]
-        return mode_gram(weighted, whitened, mode + 1) / fibres
+
+        def gram(residuals: Array, weights: Array) -> Array:
+            whitened = multiply_modes(residuals, others)
+            return mode_gram(weights * whitened, whitened, mode + 1)
+
+        return self._sum(gram) / (self.rows[0].size // self.rows.shape[mode + 1])
+
+    def _sum(self, term: Callable[[Array, Array], Array]) -> Array:
+        """Add up `term(residuals, weights)` over blocks of rows."""
+        n, shape = len(self.rows), self.rows.shape[1:]
+        # A block must also be long enough to pay for adding up matrices of the longest mode.
+        size = min(n, math.ceil(max(_BLOCK_CELLS, 4 * max(shape) ** 2) / math.prod(shape)))
+
+        def block(number: Array | int) -> Array:
+            first = jnp.minimum(number * size, n - size)
+            rows, labels, weights = (
+                jax.lax.dynamic_slice_in_dim(part, first, size)
+                for part in (self.rows, self.labels, self.weights)
+            )
+            # The last block reaches back to keep its size, and weights the overlap zero.
+            weights = jnp.where(first + jnp.arange(size) >= number * size, weights, 0)
+            return term(rows - self.anchors[labels], weights.reshape(-1, *[1] * len(shape)))
+
+        zeros = jnp.zeros_like(jax.eval_shape(block, 0))
+        return jax.lax.fori_loop(0, math.ceil(n / size), lambda b, total: total + block(b), zeros)
 
 
 class _RowScatter(Scatter):

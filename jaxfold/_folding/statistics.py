@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._boundary.compiled import compiled
 from .._types import AnyArray
 from .forms import Form, Scatter, Shrinkage, Target, Total
 from .moments import Sample, as_moments, as_rows, centred
@@ -46,7 +47,7 @@ def is_wide(n: int, p: int) -> bool:
     return p >= n and p > _ALWAYS_COVARIANCE_FORM
 
 
-@jax.jit
+@compiled
 def survey_rows(
     X: Float[Array, " n *shape"], response: Response, weights: Float[Array, " n"]
 ) -> Survey:
@@ -55,7 +56,7 @@ def survey_rows(
     return survey_form(form, response.slice_means(weights), sample)
 
 
-@jax.jit
+@compiled
 def survey_form(
     form: Form, slice_means: Float[Array, " classes"] | None = None, sample: Sample | None = None
 ) -> Survey:

@@ -1,6 +1,5 @@
 """The separable within-class covariance, and each mode's exact null space."""
 
-import functools
 import math
 
 import jax
@@ -20,7 +19,6 @@ _SMALLEST_RIDGE = 0.01
 # A trace of the between-class covariance gives a scale to a level that is constant in each class.
 _BETWEEN = 1e-6
 _SCALING_SWEEPS = 10
-_SWEEPS = 1
 
 
 def full_support(form: Form) -> Support:
@@ -54,16 +52,17 @@ def separable_target(form: Form, support: Support) -> Target:
         variances = jnp.where(variances > 0, variances, variances.mean())
         return jnp.where(identity_like(covariance) > 0, variances[None], (1 - ridge) * covariance)
 
-    factors, whiteners = (), _scalings(within)
-    for _ in range(_SWEEPS):
-        factors, whiteners = flip_flop(ridged, whiteners)
-    return _restricted(factors, support)
+    # From balanced variances, one sweep is consistent when the covariance is separable.
+    return _restricted(flip_flop(ridged, _scalings(within))[0], support)
 
 
 def whitened(target: Target) -> Coordinates:
     """Coordinates in which the target is the identity."""
     target = jax.lax.stop_gradient(target)
-    to_data = jax.tree.map(matmul, target.support.projectors, target.whiteners)
+    # Written so that a batch of whiteners stays the leading operand, which spares a transpose.
+    to_data = jax.tree.map(
+        lambda p, w: matmul(w.T, p).T, target.support.projectors, target.whiteners
+    )
     from_data = jax.tree.map(lambda w, t: matmul(w.T, t), target.whiteners, target.factors)
     return Coordinates(to_data, from_data)
 
@@ -78,7 +77,7 @@ def _fibres(form: Form, mode: int) -> Float[Array, ""]:
 
 
 def _scalings(spread: Spread) -> Matrices:
-    """Diagonal whiteners that balance the cell variances. They take each level's units out."""
+    """Diagonal whiteners, as vectors, that balance the cell variances and so take units out."""
     variances = spread.cell_variances()
     modes = range(variances.ndim)
 
@@ -91,7 +90,7 @@ def _scalings(spread: Spread) -> Matrices:
 
     start = [jnp.ones(size, variances.dtype) for size in variances.shape]
     precisions = jax.lax.fori_loop(0, _SCALING_SWEEPS, sweep, start)
-    return tuple(jnp.diag(root(precision)) for precision in precisions)
+    return tuple(root(precision) for precision in precisions)
 
 
 def _range(covariance: Square, fibres: Array) -> tuple[Square, Array]:
@@ -116,7 +115,7 @@ def _restricted(full: Matrices, support: Support) -> Target:
     for factor, projector, rank in zip(full, support.projectors, ranks, strict=True):
         null, nullity = identity_like(projector) - projector, len(factor) - rank
         fill = jnp.where(nullity > 0, diagonal(null * factor).sum() / jnp.maximum(nullity, 1), 1)
-        factors.append(functools.reduce(matmul, [projector, factor, projector]))
+        factors.append(matmul(matmul(factor, projector).T, projector))
         filled.append(factors[-1] + fill * null)
         whiteners.append(inverse_root(filled[-1]))
         log_det = -2 * jnp.log(diagonal(whiteners[-1])).sum()

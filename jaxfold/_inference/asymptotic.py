@@ -21,8 +21,8 @@ from .._algebra.tensor import einsum, kron, matmul, reciprocal
 from .._boundary.memory import require_memory
 from .._boundary.precision import precision_of
 from .._folding.covariance_form import ClassMoments
-from .._folding.felad import FELAD
 from .._folding.functions import felad_objective, flad_objective
+from .._folding.methods.felad import FELAD
 from .._folding.result import FoldingFit
 from .._folding.standard_errors import require_same_data, survey_of_fit
 from .._table import Table

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from .._folding.estimate import search
-from .._folding.felad import FELAD
-from .._folding.flad import flad_terms
 from .._folding.frames import eigenvectors
 from .._folding.method import Method
+from .._folding.methods.felad import FELAD
+from .._folding.methods.flad import flad_terms
 from .._folding.moments import as_moments, as_rows
 from .._folding.refit import FoldingRefit
 from .._folding.statistics import Statistics, Survey, is_wide

@@ -12,9 +12,9 @@ from jaxtyping import PRNGKeyArray
 from .._boundary.arrays import as_count
 from .._boundary.coords import resolve_names
 from .._boundary.precision import precision_of
-from .._folding.felad import FELAD
-from .._folding.flad import FLAD
 from .._folding.likelihood import LikelihoodModel
+from .._folding.methods.felad import FELAD
+from .._folding.methods.flad import FLAD
 from .._folding.result import FoldingFit
 from .._folding.statistics import Survey
 from .._resampling.arguments import as_key

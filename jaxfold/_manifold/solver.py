@@ -12,9 +12,8 @@ from . import lbfgs
 from .criterion import Criterion, Scalar
 from .grassmann import Stacked, horizontal, orthonormalise, stack, unstack
 
-_PAIRS = 8
+_PAIRS = 6
 _LONGEST_STEP = 0.7  # About 35 degrees. Longer steps jump between basins.
-_TOLERANCE = {"float64": 1e-13, "float32": 1e-8}  # On the predicted decrease
 _RUNNING = int(Status.MAX_ITERATIONS)  # What a lane reports if the loop ends first.
 # A start is dropped once it has had these trips and this multiple of its predicted decrease
 # would still leave it behind the best.
@@ -22,6 +21,19 @@ _TRIPS_BEFORE_PRUNING = 12
 _OPTIMISM = 100
 
 Starts = tuple[Float[Array, "starts _p _d"], ...]
+
+
+class _Tolerance(NamedTuple):
+    step: float  # A lane has settled when its next step and predicted decrease are this small,
+    decrement: float
+    flat_decrement: float  # or, where the criterion is flat, when the decrease alone is this small.
+    polished_step: float
+
+
+_TOLERANCES = {
+    "float64": _Tolerance(1e-5, 1e-9, 1e-13, 1e-10),
+    "float32": _Tolerance(1e-4, 1e-6, 1e-8, 3e-6),
+}
 
 
 class Solution(NamedTuple):
@@ -54,8 +66,8 @@ def minimise(
 ) -> Solution:
     """The best optimum reached from `starts`, which need not be orthonormal.
 
-    Within tolerance, a point is accurate to about the square root of the value's rounding error.
-    `polish` further trips, judged by gradients alone, take it towards the rounding error itself.
+    Within tolerance, a point has about five correct digits in float64. Up to `polish` further
+    trips, judged by gradients alone, take that to about ten.
     """
     shapes = [start.shape[1:] for start in starts]
     noise = value_noise(starts[0].dtype)
@@ -84,7 +96,9 @@ def minimise(
         field[best] for field in (lanes.point, lanes.direction, lanes.value, lanes.status)
     )
     # The last predicted step is too short to need checking, and comes free.
-    point += jnp.where((status == Status.CONVERGED) & (jnp.sum(direction**2) < noise), direction, 0)
+    point += jnp.where(
+        (status == Status.CONVERGED) & (jnp.sum(direction**2) < 10 * noise), direction, 0
+    )
     value = jnp.where(status == Status.NOT_FINITE, jnp.nan, value)
     unanimous = jnp.all(lanes.value < value + 1e-4)
     return Solution(unstack(point, shapes), value, status, trips - 1, unanimous)
@@ -144,8 +158,12 @@ def _step(
     direction = -horizontal(point, direction.reshape(point.shape))
     decrement = jnp.abs(jnp.sum(direction * gradient))
 
-    settled = lane.settled + (decrement < _TOLERANCE[point.dtype.name]).astype(jnp.int32)
-    status = _status(value, decrement, radius, settled > polish)
+    tolerance, length = _TOLERANCES[point.dtype.name], jnp.sqrt(jnp.sum(direction**2))
+    within = (length < tolerance.step) & (decrement < tolerance.decrement)
+    within |= decrement < tolerance.flat_decrement
+    settled = lane.settled + within.astype(jnp.int32)
+    done = (settled > polish) | (within & (length < tolerance.polished_step))
+    status = _status(value, decrement, radius, done)
     status = jnp.where(lane.status == _RUNNING, status, lane.status)
     return _Lane(
         point, value, gradient, direction, decrement, radius, scale, memory, settled, status

@@ -3,9 +3,10 @@
 import abc
 import collections
 import functools
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 from tqdm.auto import tqdm
 
+from .._boundary.compiled import compiled
 from .._boundary.memory import device_memory, require_memory
 from .._boundary.precision import under_transformation
 
@@ -71,7 +73,9 @@ def run_replicates(
         return jax.lax.map(lambda b: task(jax.random.fold_in(key, b)), indices, batch_size=size)
 
     run_chunk = _chunk_runner(task, key, size, mesh)
-    results, done = None, 0
+    chunks = _in_order(run_chunk, replicates[::size], workers)
+    first = next(chunks)  # Before the bar starts, since compilation is no reason to show it
+    results, done = _allocate(first, len(replicates)), 0
     bar = tqdm(
         total=len(replicates),
         delay=_SECONDS_BEFORE_PROGRESS_BAR,
@@ -80,18 +84,16 @@ def run_replicates(
         unit=" replicates",
     )
     try:
-        for chunk in _in_order(run_chunk, replicates[::size], workers):
-            results = _allocate(chunk, len(replicates)) if results is None else results
+        for chunk in itertools.chain([first], chunks):
             count = min(size, len(replicates) - done)
             for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(chunk), strict=True):
                 whole[done : done + count] = part[:count]
             done += count
             bar.update(count)
     except KeyboardInterrupt:
-        if done == 0:
-            raise
         raise Interrupted(jax.tree.map(lambda whole: whole[:done], results)) from None
     finally:
+        chunks.close()
         bar.close()
     return results
 
@@ -125,7 +127,7 @@ def _allocate(chunk: PyTree[np.ndarray], count: int) -> PyTree[np.ndarray]:
     return jax.tree.map(lambda part: np.empty((count, *part.shape[1:]), part.dtype), chunk)
 
 
-def _in_order(run: Callable[[int], Any], firsts: range, workers: int) -> Iterator[Any]:
+def _in_order(run: Callable[[int], Any], firsts: range, workers: int) -> Generator[Any, None, None]:
     """Results in order, with a bounded number of chunks under way."""
     pool, pending = ThreadPoolExecutor(workers), collections.deque()
     try:
@@ -161,7 +163,7 @@ def _chunk_runner(
     return run
 
 
-@functools.partial(jax.jit, static_argnames=("size", "impl", "mesh"))
+@functools.partial(compiled, static_argnames=("size", "impl", "mesh"))
 def replicate_chunk(
     task: Task,
     key_data: UInt32[Array, " words"],

@@ -28,16 +28,15 @@ def load_pbc() -> Dataset:
     with PBC_CSV.open() as file:
         table = np.genfromtxt(file, delimiter=",", names=True)
     patients = [np.array(list(rows))[:4] for _, rows in groupby(table, lambda row: row["id"])]
-    kept = np.array(
-        [
-            rows
-            for rows in patients
-            if np.digitize(rows["day"], _WINDOW_EDGES).tolist() == [1, 2, 3, 4]
-        ]
-    )
+    kept = np.array([visits for visits in patients if _on_schedule(visits["day"])])
     return Dataset(
         X=np.log(np.stack([kept[marker] for marker in _MARKERS], axis=1)),
         y=kept["futime"][:, 0] / 365.25,
         coords={"marker": tuple(_MARKERS.values()), "visit": _VISITS},
         samples=kept["id"][:, 0].astype(int),
+        dropped=np.setdiff1d(table["id"], kept["id"]).astype(int),
     )
+
+
+def _on_schedule(days: np.ndarray) -> bool:
+    return np.digitize(days, _WINDOW_EDGES).tolist() == [1, 2, 3, 4]

@@ -2,6 +2,9 @@
 
 The criterion has a kink wherever two indices z meet, and its optimum lies on some of them. The
 solver sees √(‖z_i − z_j‖² + ε²) instead, and the fit reports the exact value where that ends.
+
+Shrinkage α treats the standardised index as noisy, and adds α under that root. Otherwise bases with
+more freedom than there are samples would squeeze each class into a point.
 """
 
 import dataclasses
@@ -18,15 +21,15 @@ from ..._algebra.tensor import contract, kron, matmul
 from ..._manifold.criterion import Coordinates, Criterion, Scalar
 from ..._manifold.search import Frames
 from ..._types import Matrices
-from ..flad import by_column
 from ..forms import Scatter
 from ..moments import Sample
 from ..response import Classes
 from ..row_form import fold_rows
 from ..statistics import Statistics
 from ..target import whitened
+from .flad import by_column
 from .pairs import map_blocks, squared_distances
-from .unsliced import UnslicedModel, outcomes, sample_of, shares_of, standardised
+from .unsliced import UnslicedModel, intensity_of, outcomes, sample_of, shares_of, standardised
 
 Index = Float[Array, "d n"]
 Vector = Float[Array, " n"]
@@ -65,29 +68,29 @@ def _apart(block: Float[Array, " rows"], values: Vector, nominal: bool) -> Float
     return jnp.minimum(distances, 1) if nominal else distances
 
 
-def _covariance(index: Index, distances: _Distances) -> Scalar:
+def _covariance(index: Index, distances: _Distances, noise: Scalar | float) -> Scalar:
     def row_sums(block: Array, values: Array, means: Array) -> Array:
-        terms = distances.centred(values, means) * jnp.sqrt(squared_distances(block, index))
+        terms = distances.centred(values, means) * jnp.sqrt(squared_distances(block, index) + noise)
         return matmul(distances.shares, terms)
 
     return matmul(distances.shares, map_blocks(row_sums, index, distances.values, distances.means))
 
 
-def _rounded_covariance(index: Index, distances: _Distances, rounding: float) -> Scalar:
+def _rounded_covariance(index: Index, distances: _Distances, noise: Scalar | float) -> Scalar:
     """The value and its gradient in the index, from one pass over the pairs.
 
-    With M_ij = w_j B_ij / √(‖z_i − z_j‖² + ε²), both follow from M1 and Mz.
+    With M_ij = w_j B_ij / √(‖z_i − z_j‖² + noise), both follow from M1 and Mz.
     """
     fixed, shares = jax.lax.stop_gradient(index), distances.shares[None]
     features = shares * jnp.concatenate([fixed, jnp.ones_like(shares)])
 
     def row_sums(block: Array, values: Array, means: Array) -> Array:
-        closeness = jax.lax.rsqrt(squared_distances(block, fixed) + rounding**2)
+        closeness = jax.lax.rsqrt(squared_distances(block, fixed) + noise)
         return matmul(features, distances.centred(values, means) * closeness)
 
     sums = shares * map_blocks(row_sums, fixed, distances.values, distances.means)
     gradient = 2 * (fixed * sums[-1:] - sums[:-1])
-    return jnp.sum(index * gradient) + rounding**2 * sums[-1].sum()
+    return jnp.sum(index * gradient) + noise * sums[-1].sum()
 
 
 class _DCOVCriterion(Criterion):
@@ -96,6 +99,7 @@ class _DCOVCriterion(Criterion):
     scatter: Scatter
     # The index's unit where it is not standardised, so that the criterion has none.
     unit: Scalar | None
+    noise: Scalar | float  # α
     rounding: float = eqx.field(static=True)
 
     def index(self, point: Matrices) -> tuple[Index, Float[Array, "d d"]]:
@@ -109,7 +113,8 @@ class _DCOVCriterion(Criterion):
 
     def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
         index, metric = self.index(point)
-        value = _rounded_covariance(index, self.distances, self.rounding) / self.distances.unit
+        noise = self.noise + self.rounding**2
+        value = _rounded_covariance(index, self.distances, noise) / self.distances.unit
         curvature = (jnp.abs(value) + _CURVATURE_FLOOR) * jnp.ones_like(diagonal(metric))
         return -value, by_column(curvature / (2 * len(metric)), point)
 
@@ -139,12 +144,13 @@ class FoldedDCOV(UnslicedModel):
 
     def criterion(self, statistics: Statistics) -> Criterion:
         sample, coordinates, unit = sample_of(statistics), whitened(statistics.target), None
+        noise = intensity_of(statistics) if self.standardize else 0.0
         if not self.standardize:
             projectors, form = statistics.target.support.projectors, statistics.form
             coordinates = Coordinates(projectors, projectors)
             unit = jnp.sqrt(form.spread(form.shares, 1).cell_variances().mean())
         distances, scatter = _Distances.of(sample), statistics.scatter()
-        return _DCOVCriterion(coordinates, sample.rows, distances, scatter, unit, _ROUNDING)
+        return _DCOVCriterion(coordinates, sample.rows, distances, scatter, unit, noise, _ROUNDING)
 
     def sketch(self, statistics: Statistics, criterion: _DCOVCriterion) -> Criterion:
         sample = self.thinned(sample_of(statistics))
@@ -161,6 +167,6 @@ class FoldedDCOV(UnslicedModel):
         return tuple(jnp.linalg.qr(directions)[0] for directions in axes)
 
     def objective(self, criterion: _DCOVCriterion, point: Matrices, value: Scalar) -> Scalar:
-        exact = -_covariance(criterion.index(point)[0], criterion.distances)
+        exact = -_covariance(criterion.index(point)[0], criterion.distances, criterion.noise)
         exact *= 1 if criterion.unit is None else criterion.unit
         return jnp.where(jnp.isnan(value), value, exact)

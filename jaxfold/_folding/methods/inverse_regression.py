@@ -14,11 +14,11 @@ from ..._algebra.definite import diagonal, inverse, padded
 from ..._algebra.tensor import contract
 from ..._manifold.criterion import Criterion, Scalar
 from ..._types import Matrices
-from ..flad import by_column
 from ..forms import Pencil, Span
 from ..model import FoldingModel
 from ..statistics import Statistics
 from ..target import whitened
+from .flad import by_column
 
 Shares = Float[Array, " classes"]
 Kernel = Float[Array, "r r"]

@@ -4,6 +4,7 @@
 
 z is the folded predictor with unit covariance, and K_·j are triweights around z_j that sum
 to one. They follow the index at every step, so the criterion is one smooth function of the spans.
+Shrinkage α treats z as noisy: it adds α to the kernel's variance and to λ.
 """
 
 import math
@@ -19,14 +20,14 @@ from ..._algebra.tensor import matmul
 from ..._boundary.arrays import is_traced
 from ..._manifold.criterion import Criterion, Scalar
 from ..._types import Matrices, Number
-from ..flad import by_column
 from ..forms import Scatter
 from ..moments import Sample
 from ..row_form import fold_rows
 from ..statistics import Statistics
 from ..target import whitened
+from .flad import by_column
 from .smoothing import local_linear_error, radius_of
-from .unsliced import UnslicedModel, outcomes, sample_of, shares_of, standardised
+from .unsliced import UnslicedModel, intensity_of, outcomes, sample_of, shares_of, standardised
 
 _RIDGE = 0.01  # λ, as a share of the kernel's variance
 _NEIGHBOURS_PER_COEFFICIENT = 5
@@ -58,7 +59,7 @@ class _MAVECriterion(Criterion):
         index = standardised(fold_rows(self.rows, bases), self.scatter(bases)[-1])
         d = jnp.asarray(math.prod(jnp.any(b != 0, axis=0).sum(dtype=index.dtype) for b in point))
         bandwidth = reference_bandwidth(self.size, d) if self.bandwidth is None else self.bandwidth
-        radius = radius_of(bandwidth, d)
+        radius = radius_of(jnp.sqrt(bandwidth**2 + self.intensity), d)
         ridge = (_RIDGE * bandwidth**2 + self.intensity) / radius**2
         value = local_linear_error(index / radius, self.outcomes, self.shares, ridge)
         curvature = (jnp.abs(1 - value) + _CURVATURE_FLOOR) / len(index)
@@ -112,6 +113,6 @@ class FoldedMAVE(UnslicedModel):
             variance=variance,
             size=sample.weights.sum(),
             scatter=statistics.scatter(),
-            intensity=0.0 if statistics.intensity is None else statistics.intensity,
+            intensity=intensity_of(statistics),
             bandwidth=None if self.bandwidth is None else jnp.asarray(self.bandwidth, dtype),
         )

@@ -74,6 +74,10 @@ def sample_of(statistics: Statistics) -> Sample:
     return statistics.sample
 
 
+def intensity_of(statistics: Statistics) -> Float[Array, ""] | float:
+    return 0.0 if statistics.intensity is None else statistics.intensity
+
+
 def shares_of(sample: Sample) -> Float[Array, " n"]:
     return sample.weights / sample.weights.sum()
 

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._algebra.definite import diagonal, log_det, padded
-from .._algebra.tensor import contract, einsum, kron, matmul, reciprocal
-from .._manifold.criterion import Coordinates, Criterion, Scalar
-from .._manifold.search import Frames
-from .._types import AnyArray, Matrices
-from .forms import Scatter, Total
-from .frames import eigenvectors, kernel_frames, mode_moments
-from .likelihood import LikelihoodModel
-from .statistics import Statistics
-from .target import whitened
+from ..._algebra.definite import diagonal, log_det, padded
+from ..._algebra.tensor import contract, einsum, kron, matmul, reciprocal
+from ..._manifold.criterion import Coordinates, Criterion, Scalar
+from ..._manifold.search import Frames
+from ..._types import AnyArray, Matrices
+from ..forms import Scatter, Total
+from ..frames import eigenvectors, kernel_frames, mode_moments
+from ..likelihood import LikelihoodModel
+from ..statistics import Statistics
+from ..target import whitened
 
 _SIGNAL_CURVATURE = 0.5  # A typical size for what the class differences add
 
@@ -40,7 +40,7 @@ class _FELADCriterion(Criterion):
 
 
 def _curvature(variances: Float[Array, " p"], basis: Float[Array, "p d"]) -> Float[Array, "p d"]:
-    """Turning a column of variance b towards an axis of variance a costs about a / b + b / a − 2."""
+    """Turning a column of variance b to an axis of variance a costs about a / b + b / a − 2."""
     both = jnp.stack([variances, 1 / variances])[..., None]
     ratios = both * reciprocal(jnp.sum(both * basis[None] ** 2, axis=1, keepdims=True))
     return 2 * (jnp.maximum(ratios.sum(0) - 2, 0) + _SIGNAL_CURVATURE)

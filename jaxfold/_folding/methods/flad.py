@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._algebra.definite import diagonal, log_det_and_inverse
-from .._manifold.criterion import Criterion, Scalar
-from .._types import Matrices
-from .forms import Scatter
-from .likelihood import LikelihoodModel
-from .statistics import Statistics
-from .target import whitened
+from ..._algebra.definite import diagonal, log_det_and_inverse
+from ..._manifold.criterion import Criterion, Scalar
+from ..._types import Matrices
+from ..forms import Scatter
+from ..likelihood import LikelihoodModel
+from ..statistics import Statistics
+from ..target import whitened
 
 # Directions without signal have almost no expected curvature, but sampling noise gives them some.
 _CURVATURE_FLOOR = 0.05

@@ -21,7 +21,6 @@ from ..._algebra.tensor import contract, kron, matmul
 from ..._manifold.criterion import Coordinates, Criterion, Scalar
 from ..._manifold.search import Frames
 from ..._types import Matrices
-from ..forms import Scatter
 from ..moments import Sample
 from ..response import Classes
 from ..row_form import fold_rows
@@ -29,7 +28,7 @@ from ..statistics import Statistics
 from ..target import whitened
 from .flad import by_column
 from .pairs import map_blocks, squared_distances
-from .unsliced import UnslicedModel, intensity_of, outcomes, sample_of, shares_of, standardised
+from .unsliced import NoisyCovariance, UnslicedModel, outcomes, sample_of, shares_of, standardised
 
 Index = Float[Array, "d n"]
 Vector = Float[Array, " n"]
@@ -96,7 +95,7 @@ def _rounded_covariance(index: Index, distances: _Distances, noise: Scalar | flo
 class _DCOVCriterion(Criterion):
     rows: Float[Array, "n p"]
     distances: _Distances
-    scatter: Scatter
+    covariance: NoisyCovariance
     # The index's unit where it is not standardised, so that the criterion has none.
     unit: Scalar | None
     noise: Scalar | float  # α
@@ -105,7 +104,7 @@ class _DCOVCriterion(Criterion):
     def index(self, point: Matrices) -> tuple[Index, Float[Array, "d d"]]:
         bases = self.coordinates.bases(point)
         if self.unit is None:
-            metric = self.scatter(bases)[-1]
+            metric = self.covariance.fold(bases)
         else:
             gram = kron([contract("pa,pb->ab", basis, basis) for basis in bases])
             metric = padded(gram * self.unit**2, diagonal(gram) == 0)
@@ -144,13 +143,15 @@ class FoldedDCOV(UnslicedModel):
 
     def criterion(self, statistics: Statistics) -> Criterion:
         sample, coordinates, unit = sample_of(statistics), whitened(statistics.target), None
-        noise = intensity_of(statistics) if self.standardize else 0.0
+        distances, covariance = _Distances.of(sample), NoisyCovariance.of(statistics)
+        noise = covariance.intensity if self.standardize else 0.0
         if not self.standardize:
             projectors, form = statistics.target.support.projectors, statistics.form
             coordinates = Coordinates(projectors, projectors)
             unit = jnp.sqrt(form.spread(form.shares, 1).cell_variances().mean())
-        distances, scatter = _Distances.of(sample), statistics.scatter()
-        return _DCOVCriterion(coordinates, sample.rows, distances, scatter, unit, noise, _ROUNDING)
+        return _DCOVCriterion(
+            coordinates, sample.rows, distances, covariance, unit, noise, _ROUNDING
+        )
 
     def sketch(self, statistics: Statistics, criterion: _DCOVCriterion) -> Criterion:
         sample = self.thinned(sample_of(statistics))

@@ -20,14 +20,13 @@ from ..._algebra.tensor import matmul
 from ..._boundary.arrays import is_traced
 from ..._manifold.criterion import Criterion, Scalar
 from ..._types import Matrices, Number
-from ..forms import Scatter
 from ..moments import Sample
 from ..row_form import fold_rows
 from ..statistics import Statistics
 from ..target import whitened
 from .flad import by_column
 from .smoothing import local_linear_error, radius_of
-from .unsliced import UnslicedModel, intensity_of, outcomes, sample_of, shares_of, standardised
+from .unsliced import NoisyCovariance, UnslicedModel, outcomes, sample_of, shares_of, standardised
 
 _RIDGE = 0.01  # λ, as a share of the kernel's variance
 _NEIGHBOURS_PER_COEFFICIENT = 5
@@ -50,17 +49,17 @@ class _MAVECriterion(Criterion):
     shares: Float[Array, " n"]
     variance: Scalar  # Before that scaling
     size: Scalar  # The n that sets the bandwidth
-    scatter: Scatter
-    intensity: Scalar | float
+    covariance: NoisyCovariance
     bandwidth: Scalar | None
 
     def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
         bases = self.coordinates.bases(point)
-        index = standardised(fold_rows(self.rows, bases), self.scatter(bases)[-1])
+        index = standardised(fold_rows(self.rows, bases), self.covariance.fold(bases))
         d = jnp.asarray(math.prod(jnp.any(b != 0, axis=0).sum(dtype=index.dtype) for b in point))
         bandwidth = reference_bandwidth(self.size, d) if self.bandwidth is None else self.bandwidth
-        radius = radius_of(jnp.sqrt(bandwidth**2 + self.intensity), d)
-        ridge = (_RIDGE * bandwidth**2 + self.intensity) / radius**2
+        noise = self.covariance.intensity
+        radius = radius_of(jnp.sqrt(bandwidth**2 + noise), d)
+        ridge = (_RIDGE * bandwidth**2 + noise) / radius**2
         value = local_linear_error(index / radius, self.outcomes, self.shares, ridge)
         curvature = (jnp.abs(1 - value) + _CURVATURE_FLOOR) / len(index)
         return value, by_column(jnp.full(len(index), curvature), point)
@@ -112,7 +111,6 @@ class FoldedMAVE(UnslicedModel):
             shares=shares,
             variance=variance,
             size=sample.weights.sum(),
-            scatter=statistics.scatter(),
-            intensity=intensity_of(statistics),
+            covariance=NoisyCovariance.of(statistics),
             bandwidth=None if self.bandwidth is None else jnp.asarray(self.bandwidth, dtype),
         )

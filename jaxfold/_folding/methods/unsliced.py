@@ -4,15 +4,17 @@ import dataclasses
 import math
 from typing import ClassVar
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..._algebra.definite import inverse_root
-from ..._algebra.tensor import contract
+from ..._algebra.tensor import contract, kron, matmul
 from ..._boundary.arrays import is_traced
 from ..._manifold.search import Frames
-from ..._types import AnyArray
+from ..._types import AnyArray, Matrices
+from ..forms import Scatter, Shrinkage
 from ..frames import kernel_frames
 from ..model import FoldingModel
 from ..moments import Sample
@@ -69,13 +71,34 @@ class UnslicedModel(FoldingModel):
         return starts * n * (3 * block_rows(n) + 4 * (math.prod(self.dims) + 2) ** 2)
 
 
+class NoisyCovariance(eqx.Module):
+    """S_X + αT: shrinkage as noise on X. It can only narrow the standardised index.
+
+    The shrunk S_X of the other methods would widen it wherever the slices vary most.
+    """
+
+    scatter: Scatter
+    shrinkage: Shrinkage | None
+
+    @classmethod
+    def of(cls, statistics: Statistics) -> "NoisyCovariance":
+        return cls(statistics.form.scatter(None), statistics.shrinkage)
+
+    @property
+    def intensity(self) -> Float[Array, ""] | float:
+        return 0.0 if self.shrinkage is None else self.shrinkage.intensity
+
+    def fold(self, bases: Matrices) -> Float[Array, "d d"]:
+        covariance = self.scatter(bases)[-1]
+        if self.shrinkage is None:
+            return covariance
+        factors = zip(bases, self.shrinkage.target.factors, strict=True)
+        return covariance + self.intensity * kron([matmul(b.T, matmul(t, b)) for b, t in factors])
+
+
 def sample_of(statistics: Statistics) -> Sample:
     assert statistics.sample is not None, "needs_rows keeps the rows"
     return statistics.sample
-
-
-def intensity_of(statistics: Statistics) -> Float[Array, ""] | float:
-    return 0.0 if statistics.intensity is None else statistics.intensity
 
 
 def shares_of(sample: Sample) -> Float[Array, " n"]:

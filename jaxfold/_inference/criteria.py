@@ -74,9 +74,11 @@ def by_information(grid: Grid, criterion: str) -> Choice:
     cost = 2 if criterion == "aic" else math.log(np.asarray(grid.survey.form.counts).sum())
     scores = cost * counts - 2 * values
     best = _lowest(scores)
-    return Choice(
-        best, scores[best] < scores[0], scores, {}, f"The lowest {criterion.upper()} wins."
+    rule = (
+        f"The lowest {criterion.upper()} wins. It assumes normal classes: heavy tails favour "
+        'larger dims, which criterion="cv" resists.'
     )
+    return Choice(best, scores[best] < scores[0], scores, {}, rule)
 
 
 def by_tests(grid: Grid, alpha: float, run: Callable[[Task], Any]) -> Choice:

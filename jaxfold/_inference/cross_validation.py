@@ -8,6 +8,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from .._folding.method import Method
 from .._folding.response import Response, Slices
+from .._resampling.batches import available_cores
 from .._status import Status
 from .grid import Candidate, fit_grid
 from .prediction_loss import Losses, bare, row_losses
@@ -24,20 +25,19 @@ def cross_validate(
         with study.precision.active(), jax.enable_x64(x64):
             training = (np.asarray(weights) - fold).clip(0).astype(weights.dtype)
             fits = fit_grid(method, study.survey(training), candidates)
-            pairs = [np.asarray(row_losses(bare(fit), X, response, training)) for fit in fits]
-        failed = [fit.status == Status.NOT_FINITE for fit in fits]
-        own = [np.where(bad, np.nan, pair[1]) for bad, pair in zip(failed, pairs, strict=True)]
-        return np.stack([pairs[0][0], *own])[:, fold > 0]
+            terms = np.array([row_losses(bare(fit), X, response, training) for fit in fits])
+        terms[[bool(fit.status == Status.NOT_FINITE) for fit in fits]] = np.nan
+        return terms[..., fold > 0]
 
     # A fit runs on one core. JAX's settings are local to a thread, so each must repeat them.
     x64 = jax.config.read("jax_enable_x64")
     X = jax.device_put(X)
     first = losses_of(held_out[0])  # Alone, so that only one thread compiles.
-    with ThreadPoolExecutor(len(held_out) - 1) as pool:
-        values = np.concatenate([first, *pool.map(losses_of, held_out[1:])], axis=1)
+    with ThreadPoolExecutor(available_cores()) as pool:
+        terms = np.concatenate([first, *pool.map(losses_of, held_out[1:])], axis=-1)
     folds_and_rows = np.nonzero(held_out)
     groups = None if study.groups is None else study.groups[folds_and_rows[1]]
-    return Losses(values.astype(np.float64), held_out[folds_and_rows], groups)
+    return Losses.tempered(terms, held_out[folds_and_rows], groups)
 
 
 def deal_folds(

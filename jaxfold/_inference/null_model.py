@@ -1,9 +1,9 @@
 """New data that obey a fitted FLAD or FELAD model, made from the rows themselves.
 
-Each row is split into its folded part, standardised within its class, and the rest. Shuffled
-responses then lend the folded part the mean and covariance of another class. Tails, skewness and
-any dependence in scale between the two parts survive, which normal draws would lose. No row is
-repeated, so small classes stay nonsingular.
+Each row is split into its folded part, standardised within its class, and the rest. The folded part
+then takes a random sign, and the mean and covariance of its class under shuffled responses. Heavy
+tails and any dependence in scale between the two parts survive, which normal draws would lose. No
+row is repeated, so small classes stay nonsingular.
 """
 
 import dataclasses
@@ -28,17 +28,16 @@ class NullModel(eqx.Module):
     means: Float[Array, "classes d"]
     roots: Float[Array, "classes d d"]
     loadings: Float[Array, "d p"]  # A'
-    envelope: bool = eqx.field(static=True)
 
     def draw(self, sample: Sample, shuffle: Shuffle, key: PRNGKeyArray) -> Sample:
         order_key, sign_key = jax.random.split(key)
         response = shuffle(sample.response, order_key)
-        labels, residuals = response.labels(sample.weights), self.residuals
-        if self.envelope:
-            # FELAD also says that the two parts are uncorrelated, which no shuffle of y can touch.
-            residuals = jnp.where(shuffle.coin_flips(sign_key)[:, None], -residuals, residuals)
-        folded = self.means[labels] + _by_class(self.standardised, self.roots, labels)
-        rows = matmul(folded, self.loadings) + residuals
+        # A shuffle alone would freeze the sample covariance of the two parts where the fit left it.
+        flips = shuffle.coin_flips(sign_key)[:, None]
+        standardised = jnp.where(flips, -self.standardised, self.standardised)
+        labels = response.labels(sample.weights)
+        folded = self.means[labels] + _by_class(standardised, self.roots, labels)
+        rows = matmul(folded, self.loadings) + self.residuals
         return dataclasses.replace(sample, rows=rows, response=response)
 
 
@@ -57,9 +56,7 @@ def null_model(statistics: Statistics, bases: Matrices, envelope: bool) -> NullM
     whiteners, labels = inverse_root(covariances), sample.response.labels(sample.weights)
     standardised = _by_class(folded - means[labels], whiteners, labels)
     roots = matmul(whiteners.mT, covariances)
-    return NullModel(
-        standardised, rows - matmul(folded, loadings), means, roots, loadings, envelope
-    )
+    return NullModel(standardised, rows - matmul(folded, loadings), means, roots, loadings)
 
 
 def _by_class(

@@ -1,7 +1,7 @@
 """How well a fit predicts rows that it has not seen, on one scale for every method."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +15,16 @@ from .._folding.result import FoldingFit
 @jax.jit
 def row_losses(
     fit: FoldingFit, X: Float[Array, " n *shape"], response: Response, weights: Float[Array, " n"]
-) -> Float[Array, "2 n"]:
-    """Each row's loss without signal and under `fit`, which was made with these `weights`.
+) -> Float[Array, "3 n"]:
+    """Each row's loss without signal, its loss under `fit`, and the gap between the two forecasts.
 
     Classes get the Brier score, and slices its ordered form, the ranked probability score. Both are
-    bounded, and see differences in spread as well as in mean.
+    bounded, and see differences in spread as well as in mean. `weights` are those of the fit.
     """
     predicted = fit.predict_proba(X)
     shares = jnp.broadcast_to((fit.class_sizes / fit.n_samples)[None], predicted.shape)
     truth = jax.nn.one_hot(response.labels(weights), response.n_classes, dtype=X.dtype)
-    errors = jnp.stack([shares, predicted]) - truth[None]
+    errors = jnp.stack([shares - truth, predicted - truth, predicted - shares])
     if isinstance(response, Slices):
         return jnp.sum(jnp.cumsum(errors, axis=-1) ** 2, axis=-1) / (response.n_classes - 1)
     return jnp.sum(errors**2, axis=-1)
@@ -41,6 +41,20 @@ class Losses(NamedTuple):
     values: Float[np.ndarray, "models rows"]
     weights: Float[np.ndarray, " rows"]
     groups: np.ndarray | None
+
+    @classmethod
+    def tempered(
+        cls, terms: Float[np.ndarray, "candidates 3 rows"], weights: np.ndarray, groups: Any
+    ) -> "Losses":
+        """From `row_losses`, with each forecast blended with the class shares as suits it best.
+
+        With many cells a fit is overconfident, which would hide how well its bases separate.
+        """
+        plain, own, gap = np.moveaxis(terms.astype(np.float64), 1, 0)
+        trust = (plain - own + gap) @ weights / np.maximum(2 * gap @ weights, 1e-300)
+        trust = trust.clip(0, 1)[:, None]
+        blended = (1 - trust) * plain + trust * own - trust * (1 - trust) * gap
+        return cls(np.vstack([np.fmax.reduce(plain), blended]), weights, groups)
 
     def means(self) -> Float[np.ndarray, " models"]:
         return self.values @ self.weights / self.weights.sum()

@@ -89,12 +89,7 @@ def select_dims(
         else:
             choice = criteria.by_information(grid, criterion)
         selection = _report(model, grid, criterion, choice, [*reasons, *notes])
-        selection = precision.export(precision.cast(selection))
-        # The model's own numbers stay as the user gave them.
-        fit = dataclasses.replace(
-            selection.fit, model=dataclasses.replace(model, dims=selection.dims)
-        )
-        return dataclasses.replace(selection, fit=fit)
+        return precision.export(precision.cast(selection))
 
 
 def _checked_replicates(criterion: str, replicates: int | None, alpha: float) -> int:

@@ -88,10 +88,9 @@ def resample_candidates(
         usable = np.isfinite(moved).all(1) & np.isfinite(loss).all((1, 2))
         mean_loss = np.einsum("bmn,bn->mn", loss[usable], unseen[usable].astype(float))
         mean_loss /= np.maximum(unseen[usable].sum(0), 1)
-        losses += [mean_loss[0]] * (not losses)
         seen = unseen.any(0)
         enough = usable.mean() >= 1 - MOST_FAILED
-        losses.append(mean_loss[1] if enough else np.full(len(weights), np.nan))
+        losses.append(mean_loss if enough else np.full_like(mean_loss, np.nan))
         movements[dims] = moved[usable].mean(0) if enough else np.full(len(dims), np.nan)
         # A mode that is kept whole cannot move, which is no merit. It counts as one smaller.
         for mode in np.flatnonzero(np.equal(dims, ranks)):
@@ -100,4 +99,4 @@ def resample_candidates(
     if (weights * seen).sum() < 2:
         raise ValueError('Too few rows were ever left out of a resample. Use criterion="cv".')
     instability = 1 - np.prod(1 - np.array(list(movements.values())), axis=1)
-    return instability, Losses(np.array(losses), weights * seen, study.groups)
+    return instability, Losses.tempered(np.array(losses), weights * seen, study.groups)

@@ -64,7 +64,7 @@ def run_replicates(
     require_memory(task.working_bytes(), "One replicate", "Use fewer starts, or smaller dims.")
     on_cpu = (mesh.devices.flat[0] if mesh else _device_of(task)).platform == "cpu"
     # One CPU device runs a chunk of small operations on one core, so threads must feed it several.
-    workers = _cores() if on_cpu and mesh is None else 1
+    workers = available_cores() if on_cpu and mesh is None else 1
     devices = mesh.size if mesh else 1
     share = math.ceil(len(replicates) / (workers * devices))
     size = devices * (chunk_size or _lanes(task, share, on_cpu, workers))
@@ -105,7 +105,7 @@ def _device_of(task: Task) -> Any:
     return jax.local_devices()[0]
 
 
-def _cores() -> int:
+def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

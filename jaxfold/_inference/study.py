@@ -54,12 +54,7 @@ def study_of(
 ) -> Study:
     inputs = check_inputs(model, X, y, weights, precision)
     inputs = inputs._replace(X=inputs.X.astype(precision.dtype, copy=False))
-    codes = as_groups(groups, len(inputs.X))
-    if codes is not None and not is_traced(inputs.weights):
-        counted = codes[np.asarray(inputs.weights) > 0]
-        if counted.min() == counted.max():
-            raise ValueError("groups has only one group, so there is nothing to resample.")
-    return Study(inputs, codes, precision)
+    return Study(inputs, as_groups(groups, len(inputs.X)), precision)
 
 
 def study_of_repeated_rows(

@@ -29,4 +29,7 @@ def as_groups(groups: Data, n: int) -> np.ndarray | None:
     if is_traced(groups):
         raise ValueError("groups cannot be traced. Pass it as a concrete array.")
     array = one_per_sample(as_array(groups, "groups"), "groups", (n,))
-    return encode(np.asarray(array), "groups")[1]
+    distinct, codes = encode(np.asarray(array), "groups")
+    if len(distinct) < 2:
+        raise ValueError("groups has only one group, so there is nothing to resample.")
+    return codes

@@ -2,10 +2,12 @@ import os
 from pathlib import Path
 
 import jax
+import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+matplotlib.use("Agg")
 
 settings.register_profile(
     "seeded",
@@ -37,3 +39,12 @@ def outside_data():
 def _release_compiled_code():
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For modules that compile many programs and run each only briefly."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

@@ -146,7 +146,7 @@ def by_stability(grid: Grid, run: Callable[[Task], Any]) -> Choice:
 
 def _beats_no_signal(losses: Losses, model: int) -> bool:
     means = losses.means()
-    return means[0] - means[model] > losses.errors_against(model)[0]
+    return means[0] - means[model] > _STANDARD_ERRORS * losses.errors_against(model)[0]
 
 
 def _lowest(scores: Column) -> int:

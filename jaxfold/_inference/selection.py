@@ -192,7 +192,8 @@ def _report(
         notes.append("The choice lies on the edge of the grid. A larger max_dims may do better.")
     if not choice.has_signal:
         notes.append(
-            f"No candidate beats the model without signal: {dims} is only the best of them."
+            f"No candidate beats the model without signal by enough to be sure, so {dims} is only "
+            "the best of them. permutation_test can tell whether there is any signal."
         )
         warnings.warn(notes[-1], stacklevel=3)
     values, counts = grid.likelihoods or (None, None)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs test-gpu bench-gpu
 
 demo: $(VENV)/.core
 	$(BIN)/python -m bench.table_s1
@@ -18,6 +18,18 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench.bootstrap
 
+docs: $(VENV)/.dev
+	$(BIN)/python -m mkdocs build --strict
+
+# JAX_PLATFORMS makes a missing card an error, where JAX would fall back to the CPU.
+ON_GPU := JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false
+
+test-gpu: $(VENV)/.cuda
+	$(ON_GPU) $(BIN)/python -m pytest
+
+bench-gpu: $(VENV)/.cuda
+	$(ON_GPU) $(BIN)/python -m bench.gpu
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -27,4 +39,8 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(VENV)/.cuda: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
 	touch $@

@@ -7,10 +7,28 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from ._boundary.precision import Precision
+from ._table import Table
 from ._types import AnyArray, Coords, Data
 
 
-class Fit(eqx.Module):
+class Result(eqx.Module):
+    """Anything with a summary."""
+
+    @abc.abstractmethod
+    def summary(self, coords: Coords | None = None) -> Table: ...
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return self.summary()._repr_html_()
+        except (TypeError, ValueError):  # A batch of results has no summary, and shows its fields.
+            return None
+
+    def __hash__(self) -> int:
+        """Arrays have no hash, and `jax.jit(fit.transform)` needs one."""
+        return id(self)
+
+
+class Fit(Result):
     """The result of any model."""
 
     @property

@@ -19,6 +19,7 @@ _SMALLEST_RIDGE = 0.01
 # A trace of the between-class covariance gives a scale to a level that is constant in each class.
 _BETWEEN = 1e-6
 _SCALING_SWEEPS = 10
+_WIDENING_SWEEPS = 3
 
 
 def full_support(form: Form) -> Support:
@@ -50,10 +51,11 @@ def separable_target(form: Form, support: Support) -> Target:
         ridge = jnp.maximum(_SMALLEST_RIDGE, size / (size + _fibres(form, mode)))
         variances = diagonal(covariance)
         variances = jnp.where(variances > 0, variances, variances.mean())
-        return jnp.where(identity_like(covariance) > 0, variances[None], (1 - ridge) * covariance)
+        return _with_diagonal((1 - ridge) * covariance, variances)
 
-    # From balanced variances, one sweep is consistent when the covariance is separable.
-    return _restricted(flip_flop(ridged, _scalings(within))[0], support)
+    # One sweep is consistent for a separable covariance. Strongly correlated data gains from two.
+    factors, _ = flip_flop(ridged, flip_flop(ridged, _scalings(within))[1])
+    return _restricted(_widened(factors, form), support)
 
 
 def whitened(target: Target) -> Coordinates:
@@ -91,6 +93,35 @@ def _scalings(spread: Spread) -> Matrices:
     start = [jnp.ones(size, variances.dtype) for size in variances.shape]
     precisions = jax.lax.fori_loop(0, _SCALING_SWEEPS, sweep, start)
     return tuple(root(precision) for precision in precisions)
+
+
+def _widened(factors: Matrices, form: Form) -> Matrices:
+    """Raise the variance of a level that varies in only a few cells and classes.
+
+    The border of an image is such a level. Most classes are nearly flat there, which the criterion
+    would reward above real signal. Levels that vary evenly are left as they are.
+    """
+    classes = jnp.eye(len(form.counts), dtype=form.counts.dtype)
+    variances = jax.vmap(lambda k: form.spread(k, 0).cell_variances())(classes)
+    shares, plain = form.shares.reshape(-1, *[1] * len(factors)), list(map(diagonal, factors))
+
+    def sweep(_: Array, widths: list[Array]) -> list[Array]:
+        for mode, own in enumerate(plain):
+            others = outer([1 / (own if m == mode else width) for m, width in enumerate(widths)])
+            relative = variances * others[None]
+            axes = tuple(axis for axis in range(variances.ndim) if axis != mode + 1)
+            mean, square = (jnp.mean(shares * relative**k, axes) * len(shares) for k in (1, 2))
+            # 1 if the variance is spread evenly, and c if it lies in one cell or class in c.
+            concentration = square * reciprocal(mean) ** 2
+            widths[mode] = own * jnp.maximum(1, concentration - 1)
+        return widths
+
+    widths = jax.lax.fori_loop(0, _WIDENING_SWEEPS, sweep, plain)
+    return tuple(map(_with_diagonal, factors, widths))
+
+
+def _with_diagonal(matrix: Square, values: Float[Array, " size"]) -> Square:
+    return jnp.where(identity_like(matrix) > 0, values[None], matrix)
 
 
 def _range(covariance: Square, fibres: Array) -> tuple[Square, Array]:

@@ -6,6 +6,7 @@ import equinox as eqx
 import numpy as np
 
 from .._folding.result import FoldingFit
+from .._model import Result
 from .._table import Table
 from .._types import AnyArray, Coords
 
@@ -18,7 +19,7 @@ _SCORE_NAMES = {
 }
 
 
-class Selection(eqx.Module):
+class Selection(Result):
     """The chosen dims, and the evidence. Arrays have one row a model, with no signal first.
 
     Attributes:

@@ -11,11 +11,12 @@ from .._boundary.arrays import is_traced
 from .._boundary.coords import resolve_names
 from .._folding.result import FoldingFit
 from .._resampling.result import MOST_FAILED
+from .._model import Result
 from .._table import Table
 from .._types import AnyArray, Coords
 
 
-class HypothesisTest(eqx.Module):
+class HypothesisTest(Result):
     """A test that was calibrated by resampling. Several levels give arrays with a leading axis.
 
     Attributes:

@@ -31,7 +31,7 @@ class _Tolerance(NamedTuple):
 
 
 _TOLERANCES = {
-    "float64": _Tolerance(1e-5, 1e-9, 1e-13, 1e-10),
+    "float64": _Tolerance(3e-6, 1e-10, 1e-13, 1e-10),
     "float32": _Tolerance(1e-4, 1e-6, 1e-8, 3e-6),
 }
 

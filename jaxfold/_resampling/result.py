@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 
 from .._boundary.arrays import is_traced
 from .._boundary.precision import precision_of
-from .._model import Fit
+from .._model import Fit, Result
 from .._table import Table
 from .._types import AnyArray, Coords
 from . import variability
@@ -33,7 +33,7 @@ class Scheme:
     cure: str  # What to try when many replicates fail
 
 
-class BootstrapResult(eqx.Module):
+class BootstrapResult(Result):
     """A fit and its replicates. Failed replicates are counted, and left out of every statistic.
 
     Attributes:

@@ -1,0 +1,125 @@
+"""FLAD's bootstrap beside Python loops over the same resamples, from the same start."""
+
+import argparse
+import functools
+import math
+
+import jax
+import numpy as np
+from tabulate import tabulate
+from threadpoolctl import threadpool_limits
+
+import jaxfold as jf
+
+from . import baselines
+from .workloads import timed, workload
+
+KEY = jax.random.key(0)
+LOOP_REPLICATES = {"small": 500, "medium": 100, "cube": 16, "wide": 8}
+
+
+def criterion_of(data, fit, counts):
+    """The baseline's criterion for one resample, and the map of bases into its coordinates."""
+    X, y = baselines.resample(data.X, data.y, data.settings.get("slices"), counts)
+    if fit.shrinkage == 0:
+        return baselines.covariance_criterion(X, y), list
+    criterion, whiteners = baselines.matrix_free_criterion(X, y, fit.shrinkage)
+
+    def whiten(bases):
+        return [
+            np.linalg.qr(np.linalg.solve(*pair)).Q for pair in zip(whiteners, bases, strict=True)
+        ]
+
+    return criterion, whiten
+
+
+def time_loop(minimum, data, fit, resamples):
+    """Each optimum, and seconds a replicate at the better BLAS thread count."""
+
+    def loop():
+        problems = (criterion_of(data, fit, counts) for counts in resamples)
+        return np.array([minimum(criterion, mapped(fit.bases)) for criterion, mapped in problems])
+
+    runs = []
+    for threads in (1, None):
+        with threadpool_limits(threads):
+            runs.append(timed(loop, repeats=2))
+    values, seconds = min(runs, key=lambda run: run[1])
+    return values, seconds / len(resamples)
+
+
+def matrix_product_rate():
+    """Floating-point operations a second, in float64 on all cores."""
+    with jax.enable_x64(True):
+        square = jax.numpy.ones((1500, 1500))
+        return 2 * 1500**3 / timed(lambda: square @ square, repeats=6)[1]
+
+
+def operations(data, fit, evaluations):
+    """Those in the large products of one replicate, by the cheaper of the two forms."""
+    n, p, d, shape = len(data.X), data.X[0].size, math.prod(fit.dims), data.X.shape[1:]
+    by_covariances = n * p * p + evaluations * 2 * (len(fit.classes) + 1) * p * p * d
+    by_rows = evaluations * 4 * n * p * min(fit.dims)
+    target = n * p * (4 * sum(shape) - shape[-1]) if fit.shrinkage else 0
+    return min(by_covariances, by_rows) + target
+
+
+def measure(name, seed, rate):
+    data = workload(name, seed)
+    model, count = jf.FLAD(**data.settings), data.replicates
+    fit = model.fit(data.X, data.y)
+    run = functools.partial(jf.bootstrap, model, data.X, data.y, key=KEY, progress=False)
+
+    boot, first_call = timed(lambda: run(replicates=count, init=fit.bases))
+    ours = (
+        timed(lambda: run(replicates=count, init=fit.bases), 1 if name == "wide" else 7)[1] / count
+    )
+    few = count if name == "small" else max(4, count // 4)
+    searched = timed(lambda: run(replicates=min(few, 8) if name == "wide" else few), 2)
+    searching = searched[1] / searched[0].replicates
+
+    resamples = [boot.weights(b) for b in range(LOOP_REPLICATES[name])]
+    values, scipy = time_loop(baselines.scipy_minimum, data, fit, resamples)
+    pymanopt = time_loop(
+        baselines.pymanopt_minimum, data, fit, resamples[: 1 + len(resamples) // 50]
+    )[1]
+    gaps = np.empty(len(resamples))
+    for b, counts in enumerate(resamples):
+        criterion, mapped = criterion_of(data, fit, counts)
+        gaps[b] = criterion(mapped([basis[b] for basis in boot.bases]))[0] - values[b]
+    refits = [model.fit(data.X, data.y, weights=w, init=fit.bases) for w in resamples[:8]]
+    evaluations = np.mean([refit.n_iterations for refit in refits])
+
+    yield "Replicates", count
+    yield "jaxfold from one start, ms a replicate", f"{1e3 * ours:.3g}"
+    yield "Its floor, ms", f"{1e3 * operations(data, fit, evaluations) / rate:.2g}"
+    yield "SciPy loop, ms", f"{1e3 * scipy:.3g}"
+    yield "pymanopt loop, ms", f"{1e3 * pymanopt:.4g}"
+    yield "**Ratio to SciPy**", f"**{scipy / ours:.3g}×**"
+    yield "Ratio to pymanopt", f"{pymanopt / ours:,.0f}×"
+    yield (
+        "Optima better / worse than SciPy's",
+        f"{(gaps < -1e-6).sum()} / {(gaps > 1e-6).sum()} of {len(gaps)}",
+    )
+    yield "Default search, ms a replicate", f"{1e3 * searching:.3g}"
+    yield "Its ratio to the one-start SciPy loop", f"{scipy / searching:.3g}×"
+    yield "First call, compilation included, s", f"{first_call:.1f}"
+    if name == "small":
+        many = timed(lambda: run(replicates=100_000, init=fit.bases), 2)[1]
+        yield "100,000 replicates, s", f"{many:.2f} ({scipy * 100_000 / many:.0f}×)"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(LOOP_REPLICATES))
+    parser.add_argument("--seed", type=int, default=0)
+    arguments, rate = parser.parse_args(), matrix_product_rate()
+    columns = [dict(measure(name, arguments.seed, rate)) for name in arguments.workloads]
+    rows = [[label, *(column.get(label, "") for column in columns)] for label in columns[0]]
+    device = jax.devices()[0].device_kind
+    print(f"JAX {jax.__version__} on {device}; matrix products at {rate / 1e9:.0f} GFLOP/s\n")
+    print(tabulate(rows, ["", *arguments.workloads], "github", disable_numparse=True))
+
+
+if __name__ == "__main__":
+    main()

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ._boundary.arrays import as_count
+from ._boundary.resampling import as_key
 from ._folding.inputs import check_dims
-from ._resampling.arguments import as_key
 from ._responses.densities import tensor_mixed, tensor_normal
 
 __all__ = [

@@ -30,7 +30,7 @@ class _FoldingEstimator(BaseEstimator):
     def __init__(
         self,
         method: str = "flad",
-        dims: int | Sequence[int] = 1,
+        dims: int | Sequence[int] | None = None,
         slices: int | None = None,
         shrinkage: float | str = "auto",
         shape: Sequence[int] | None = None,
@@ -53,12 +53,17 @@ class _FoldingEstimator(BaseEstimator):
             if self.slices is not None:
                 raise ValueError("A classifier takes no slices. Use FoldingTransformer.")
         X = self._tensors(X)
-        dims = self.dims if np.ndim(self.dims) else (self.dims,) * (X.ndim - 1)
+        dims = self._dims_for(X.shape[1:], y)
         model = METHODS[self.method](dims, slices=self.slices, shrinkage=self.shrinkage)
         self.fit_ = model.fit(X, y, weights=sample_weight)
         self.bases_ = self.fit_.bases
         self._n_features_out = math.prod(self.fit_.dims)
         return self
+
+    def _dims_for(self, shape: tuple[int, ...], y: np.ndarray) -> Any:
+        if self.dims is None:
+            return tuple(min(size, 2 if len(set(y.tolist())) > 2 else 1) for size in shape)
+        return self.dims if np.ndim(self.dims) else (self.dims,) * len(shape)
 
     def _tensors(self, X: np.ndarray) -> np.ndarray:
         if self.shape is None:
@@ -82,7 +87,8 @@ class FoldingTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Fol
 
     Args:
         method: "flad", "felad", "sir", "save", "dr", "dcov" or "mave".
-        dims: Directions to keep: one number for each mode, or one for all.
+        dims: Directions to keep: one number for each mode, or one for all. The default is 2, or 1
+            where y has two values.
         slices: How many slices to cut a numeric response into. Without it, y holds labels.
         shrinkage: "auto", or a number from 0 to 1.
         shape: The shape of one sample, when X comes as flat rows in C order.

@@ -43,7 +43,9 @@ def as_array(value: Data, name: str) -> AnyArray:
         raise ValueError(f"{name} is ragged: all its samples need the same shape.") from error
     # NumPy would turn a NaN in a list of strings into the text "nan".
     mixed = isinstance(value, list | tuple) and array.dtype.kind == "U"
-    return np.asarray(value, object) if mixed else array
+    # JAX remembers the conversion of an array that a trace has seen, even when x64 changes. A view
+    # is a new object to it.
+    return np.asarray(value, object) if mixed else array.view()
 
 
 def as_real(value: Data, name: str) -> AnyArray:
@@ -106,6 +108,8 @@ def as_weights(
     if not is_traced(array):
         values = np.asarray(array, np.float64)
         refuse_entries(values < 0, "weights", "negative", "Weights are row frequencies.")
+        if least_sum and not values.any():
+            raise ValueError("The weights are all zero, so there are no samples to fit.")
         if values.sum() < least_sum:
             raise ValueError(
                 f"The weights sum to {values.sum():.6g}, too few samples to fit. Weights are "

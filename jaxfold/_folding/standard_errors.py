@@ -19,9 +19,9 @@ from .._boundary.arrays import is_traced
 from .._boundary.coords import in_stored_order
 from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of
+from .._boundary.resampling import as_groups
 from .._manifold.criterion import Coordinates, Criterion, Scalar
 from .._manifold.grassmann import orthonormal
-from .._resampling.arguments import as_groups
 from .._types import AnyArray, Data, Matrices
 from .inputs import check_inputs
 from .method import Method

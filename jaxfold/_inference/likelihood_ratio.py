@@ -12,12 +12,12 @@ from jaxtyping import PRNGKeyArray
 from .._boundary.arrays import as_count
 from .._boundary.coords import resolve_names
 from .._boundary.precision import precision_of
+from .._boundary.resampling import as_key
 from .._folding.likelihood import LikelihoodModel
 from .._folding.methods.felad import FELAD
 from .._folding.methods.flad import FLAD
 from .._folding.result import FoldingFit
 from .._folding.statistics import Survey
-from .._resampling.arguments import as_key
 from .._resampling.batches import run_replicates
 from .._types import Coords, Data
 from .contrasts import AgainstFLAD, Contrast, NullReplicate, WithoutLevel, observe

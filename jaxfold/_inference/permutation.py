@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from .._boundary.arrays import as_count, is_traced
 from .._boundary.precision import precision_of
+from .._boundary.resampling import as_key
 from .._folding.estimate import search
 from .._folding.method import Method
 from .._folding.model import FoldingModel
@@ -17,7 +18,6 @@ from .._folding.result import FoldingFit
 from .._folding.statistics import Statistics, Survey
 from .._manifold.criterion import Criterion, Scalar
 from .._manifold.grassmann import orthonormal
-from .._resampling.arguments import as_key
 from .._resampling.batches import Task, run_replicates
 from .._types import Data, Matrices
 from .shuffles import Shuffle, plan_shuffle

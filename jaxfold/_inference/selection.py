@@ -13,11 +13,11 @@ from jaxtyping import PRNGKeyArray
 from .._boundary.arrays import as_count
 from .._boundary.memory import require_memory
 from .._boundary.precision import precision_of
+from .._boundary.resampling import as_key
 from .._folding.likelihood import LikelihoodModel
 from .._folding.model import FoldingModel
 from .._folding.refit import FoldingRefit
 from .._folding.statistics import Survey
-from .._resampling.arguments import as_key
 from .._resampling.batches import run_replicates
 from .._status import Status, warn_unless_converged
 from .._types import Data

@@ -10,11 +10,11 @@ from .._boundary.arrays import as_array, as_weights, is_traced, one_per_sample, 
 from .._boundary.coords import names_of
 from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, under_transformation
+from .._boundary.resampling import as_groups
 from .._folding.inputs import Inputs, check_inputs
 from .._folding.model import FoldingModel
 from .._folding.result import FoldingFit
 from .._folding.statistics import Survey, survey_rows
-from .._resampling.arguments import as_groups
 from .._types import AnyArray, Data
 
 

@@ -12,9 +12,9 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from .._boundary.arrays import as_count
 from .._boundary.precision import precision_of
+from .._boundary.resampling import as_groups, as_key
 from .._model import Model, Refit
 from .._types import Data
-from .arguments import as_groups, as_key
 from .batches import Interrupted, Task, run_replicates
 from .draws import Draws, plan_draws
 from .result import BootstrapResult, Scheme

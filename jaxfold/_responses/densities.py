@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._boundary.arrays import as_count, is_traced
 from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of
-from .._resampling.arguments import as_key
+from .._boundary.resampling import as_key
 from .._types import AnyArray, Data
 from .arguments import as_matrices, covariances_for, design_for, require_covariances
 from .distributions import Covariance, draw, log_density

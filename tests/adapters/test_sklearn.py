@@ -15,13 +15,8 @@ from ..folding.dense import standard
 
 X, y = standard()
 
-EXCEPTIONS = {}
 
-
-@parametrize_with_checks(
-    [FoldingTransformer(), FoldingClassifier()],
-    expected_failed_checks=lambda _: EXCEPTIONS,
-)
+@parametrize_with_checks([FoldingTransformer(), FoldingClassifier()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

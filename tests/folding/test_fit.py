@@ -194,6 +194,14 @@ def test_precision_rule():
     assert jf.FLAD((2, 1)).fit(jnp.asarray(X, jnp.bfloat16), y).bases[0].dtype == jnp.float32
 
 
+def test_data_that_a_float32_trace_has_seen_is_still_fitted_in_float64():
+    X, y = standard()
+    seen = X.copy()
+    first_row = jax.jit(lambda row: jnp.asarray(seen)[row])
+    assert first_row(0).dtype == jnp.float32
+    assert_same_bases(jf.FLAD((2, 1)).fit(seen, y).bases, jf.FLAD((2, 1)).fit(X, y).bases, 1e-12)
+
+
 def test_an_unfinished_fit_warns():
     with pytest.warns(jf.ConvergenceWarning, match="max_iterations"):
         fit = jf.FLAD((2, 1), max_iterations=2).fit(*standard())

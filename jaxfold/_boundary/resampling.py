@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._boundary.arrays import as_array, is_traced, one_per_sample
-from .._boundary.labels import encode
+from .arrays import as_array, is_traced, one_per_sample
+from .labels import encode
 from .._types import Data
 
 

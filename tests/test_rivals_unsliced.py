@@ -133,10 +133,10 @@ def test_blocks_and_padding_match_the_dense_formula_and_its_slope(model):
     assert objective == pytest.approx(loss(model, X, y, [bases[0], bases[1][:, :1], bases[2]]))
     up, down = (
         evaluate(model, survey, tuple(b + h * s for b, s in zip(bases, steps, strict=True)))[1]
-        for h in (1e-6, -1e-6)
+        for h in (1e-5, -1e-5)
     )
     slope = sum(np.sum(g * s) for g, s in zip(gradient, steps, strict=True))
-    assert (up - down) / 2e-6 == pytest.approx(float(slope), rel=1e-5)
+    assert (up - down) / 2e-5 == pytest.approx(float(slope), rel=1e-5)
 
 
 @both

@@ -74,7 +74,7 @@ def speed_row(name, data):
     fit, first_fit = timed(lambda: model.fit(data.X, data.y))
     from_fit = functools.partial(run, replicates=REPLICATES, init=fit.bases)
     boot, first_boot = timed(from_fit)
-    ours = timed(from_fit, 3)[1] / REPLICATES
+    ours = timed(from_fit, 7)[1] / REPLICATES
     searching = timed(lambda: run(replicates=SEARCH_REPLICATES), 2)[1] / SEARCH_REPLICATES
     theirs, optima = baseline(name, data, boot)
     return {

@@ -1,4 +1,4 @@
-"""Cross-validated error on real data, beside scikit-learn's linear classifiers on the same folds."""
+"""Cross-validated error on real data, beside scikit-learn's classifiers on the same folds."""
 
 import argparse
 import os

@@ -19,7 +19,7 @@ Columns = Hashable | Sequence[Hashable]
 
 
 def from_long(
-    table: pd.DataFrame,
+    table: Any,
     *,
     sample: Columns,
     modes: Columns,
@@ -34,7 +34,7 @@ def from_long(
     categorical. Spaces around text are ignored, and so are empty rows.
 
     Args:
-        table: One row a measurement.
+        table: A pandas DataFrame with one row a measurement.
         sample: The column, or columns, that identify a sample.
         modes: One column for each mode, holding its levels.
         value: The column of measurements. A list of columns becomes a first mode, "variable".
@@ -153,8 +153,8 @@ def _numbers(cells: Any) -> np.ndarray:
     if (unreadable := (numbers.isna() & cells.notna()).to_numpy()).any():
         raise ValueError(
             f"Column {cells.name!r} has {unreadable.sum()} values that are not numbers, the first "
-            f"{cells[unreadable].iloc[0]!r} at index {cells.index[unreadable][0]}. Correct them, or "
-            "read the file with decimal=, thousands= or na_values= to suit."
+            f"{cells[unreadable].iloc[0]!r} at index {cells.index[unreadable][0]}. Correct them, "
+            "or read the file with decimal=, thousands= or na_values= to suit."
         )
     return numbers.to_numpy(float, na_value=np.nan)
 
@@ -188,7 +188,8 @@ def _describe_gaps(
             pairs = zip(coords.items(), cell, strict=True)
             lacks = ", ".join(f"{mode}={found[code]!r}" for (mode, found), code in pairs)
             break
-    problem = f"{(~complete).sum()} of {len(names)} samples are incomplete: {names[first]!r} lacks {lacks}."
+    problem = f"{(~complete).sum()} of {len(names)} samples are incomplete: "
+    problem += f"{names[first]!r} lacks {lacks}."
     for axis, (mode, found) in enumerate(coords.items(), start=1):
         holders = np.bincount(np.unique(cells[:, [0, axis]], axis=0)[:, 1], minlength=len(found))
         if holders.min() < len(names) / 2:  # A misspelt level, or times that were never binned

@@ -21,3 +21,8 @@ Matrices = tuple[Float[Array, "_rows _columns"], ...]
 
 Coords = Mapping[str, Sequence[Any]]
 """Each mode's name, in order, with the names of its levels."""
+
+
+def entering(tree: Any) -> Any:
+    """Mark NumPy arrays that compiled code will receive as JAX arrays. Changes nothing."""
+    return tree

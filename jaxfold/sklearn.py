@@ -26,6 +26,11 @@ __all__ = ["FoldingClassifier", "FoldingTransformer"]
 _ARRAYS: dict[str, Any] = {"allow_nd": True, "dtype": np.float64}
 
 
+def _unmasked(X: Data) -> Any:
+    """scikit-learn would read what lies under a mask."""
+    return as_array(X, "X") if np.ma.isMaskedArray(X) else X
+
+
 class _FoldingEstimator(BaseEstimator):
     def __init__(
         self,
@@ -45,9 +50,7 @@ class _FoldingEstimator(BaseEstimator):
         """Fit the model. `sample_weight` holds row frequencies."""
         if self.method not in METHODS:
             raise ValueError(f"method must be one of {list(METHODS)}, not {self.method!r}.")
-        if np.ma.isMaskedArray(X):
-            as_array(X, "X")  # scikit-learn would read what lies under the mask.
-        X, y = validate_data(self, X, y, ensure_min_samples=2, **_ARRAYS)
+        X, y = validate_data(self, _unmasked(X), y, ensure_min_samples=2, **_ARRAYS)
         if isinstance(self, ClassifierMixin):
             check_classification_targets(y)
             if self.slices is not None:
@@ -74,7 +77,7 @@ class _FoldingEstimator(BaseEstimator):
 
     def _new_tensors(self, X: Data) -> np.ndarray:
         check_is_fitted(self)
-        return self._tensors(np.asarray(validate_data(self, X, reset=False, **_ARRAYS)))
+        return self._tensors(np.asarray(validate_data(self, _unmasked(X), reset=False, **_ARRAYS)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .tensor import contract, is_small, matmul
 
 Stack = Float[Array, "*batch size size"]
+Pair = tuple[Float[Array, "*batch"], Stack]
 
 # Up to this size, elimination in array operations beats one LAPACK call for each matrix.
 _LARGEST_SWEPT = 12
@@ -55,7 +56,7 @@ def inverse(matrices: Stack) -> Stack:
 
 
 @jax.custom_jvp
-def log_det_and_inverse(matrices: Stack) -> tuple[Float[Array, "*batch"], Stack]:
+def log_det_and_inverse(matrices: Stack) -> Pair:
     """Both at the price of one, with a derivative that reuses the inverse."""
     size = matrices.shape[-1]
     if size > _LARGEST_SWEPT:
@@ -67,14 +68,14 @@ def log_det_and_inverse(matrices: Stack) -> tuple[Float[Array, "*batch"], Stack]
 
 
 @log_det_and_inverse.defjvp
-def _(primals: tuple[Stack], tangents: tuple[Stack]) -> tuple[tuple[Array, Stack], ...]:
+def _(primals: tuple[Stack], tangents: tuple[Stack]) -> tuple[Pair, Pair]:
     (change,) = tangents
     value, inverted = log_det_and_inverse(*primals)
     inverse_change = -matmul(inverted, matmul(change, inverted))
     return (value, inverted), (jnp.sum(inverted * change, axis=(-2, -1)), inverse_change)
 
 
-def _sweep(k: Array, state: tuple[Array, Stack]) -> tuple[Array, Stack]:
+def _sweep(k: Array, state: Pair) -> Pair:
     """One step of the sweep operator. Sweeping every pivot leaves minus the inverse."""
     total, matrices = state
     on_row = jax.lax.broadcasted_iota(int, matrices.shape, matrices.ndim - 2) == k

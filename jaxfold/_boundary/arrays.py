@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -33,7 +34,7 @@ def as_array(value: Data, name: str) -> AnyArray:
         raise ValueError(f"{name} is required, but is None.")
     if np.ma.isMaskedArray(value):
         refuse_entries(np.ma.getmaskarray(value), name, "masked", MISSING_CURE)
-    if hasattr(value, "isna"):
+    elif hasattr(value, "isna"):
         refuse_entries(np.asarray(value.isna()), name, "missing (NaN)", MISSING_CURE)
     if isinstance(value, list | tuple) and is_traced(value):
         return jnp.asarray(value)

@@ -1,4 +1,4 @@
-"""The precision rule: NumPy in gives float64 and NumPy out; JAX in keeps its dtype and stays JAX."""
+"""The precision rule: NumPy in gives float64 and NumPy out; JAX in keeps its dtype."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import take_current_trace

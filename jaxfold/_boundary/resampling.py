@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from .._types import Data
 from .arrays import as_array, is_traced, one_per_sample
 from .labels import encode
-from .._types import Data
 
 
 def as_key(key: Any) -> PRNGKeyArray:

@@ -105,21 +105,22 @@ def finish(
     criterion: Criterion,
     solution: Solution,
 ) -> FoldingFit:
-    form = statistics.form
+    form, intensity = statistics.form, statistics.intensity
+    assert intensity is not None, "only replicates leave it out"
     bases = tuple(map(orthonormal, criterion.coordinates.bases(solution.point)))
     folded = statistics.scatter().fold(bases)
     rotations = _canonical_rotations(bases, folded[-1])
     bases, rotation = jax.tree.map(_rotate, bases, rotations), kron(rotations)
     # Unshrunk, a class of up to d rows has a singular covariance, so it predicts with the total.
     too_small = (form.counts > 0) & (form.counts <= dims.prod().astype(form.counts.dtype))
-    too_small &= statistics.intensity == 0
+    too_small &= intensity == 0
     classes = jnp.where(too_small[:, None, None], folded[-1:], folded[:-1])
     # Traced callers cannot be refused, so what is not identified shows in their status.
     possible = jnp.all(dims <= survey.target.support.ranks) & (jnp.sum(form.counts > 0) > 1)
     status = jnp.where(possible, solution.status, int(Status.NOT_FINITE))
     likelihood = method.likelihood(statistics, solution.value, dims)
     if likelihood is not None:
-        bounded = survey.nonsingular[-1] | (statistics.intensity > 0)
+        bounded = survey.nonsingular[-1] | (intensity > 0)
         likelihood = jnp.where(bounded, likelihood[0], jnp.nan), likelihood[1]
     return FoldingFit(
         model=method,
@@ -129,7 +130,7 @@ def finish(
         n_parameters=likelihood and likelihood[1],
         status=status,
         n_iterations=solution.n_iterations,
-        shrinkage=statistics.intensity,
+        shrinkage=intensity,
         ranks=survey.target.support.ranks,
         class_sizes=form.counts,
         centre=form.centre,
@@ -183,7 +184,9 @@ _differentiable = jax.custom_jvp(_solve, nondiff_argnums=(0,))
 
 
 @_differentiable.defjvp
-def _(surveyor: Callable[..., Survey], primals: Any, tangents: Any) -> tuple[FoldingFit, ...]:
+def _(
+    surveyor: Callable[..., Survey], primals: Any, tangents: Any
+) -> tuple[FoldingFit, FoldingFit]:
     if not (method := primals[0][0]).differentiable:
         raise ValueError(
             f"{type(method).__name__} has no derivative: its criterion is not smooth at the "
@@ -196,10 +199,10 @@ def _(surveyor: Callable[..., Survey], primals: Any, tangents: Any) -> tuple[Fol
         survey, dims = surveyor(*data), jnp.array(method.dims, jnp.int32)
         statistics = statistics_of(method, survey, dims)
         criterion = method.criterion(statistics)
-        found = jax.lax.stop_gradient(fit)
+        found: Any = jax.lax.stop_gradient(fit)
         point = tuple(map(orthonormal, criterion.coordinates.point(found.bases)))
         point, value = as_optimum(criterion, point, jax.lax.stop_gradient(criterion)(point))
-        solution = Solution(point, value, fit.status, fit.n_iterations)
+        solution = Solution(point, value, found.status, found.n_iterations)
         return finish(method, survey, statistics, dims, criterion, solution)
 
     # In reverse mode this keeps a failed lane's NaN out of data that other lanes share.

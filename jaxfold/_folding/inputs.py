@@ -19,7 +19,7 @@ from .._boundary.coords import Names, names_of
 from .._boundary.labels import Labels, encode
 from .._boundary.memory import require_memory
 from .._boundary.precision import Precision
-from .._types import AnyArray, Data
+from .._types import AnyArray, Data, entering
 from .method import Method
 from .response import Classes, Response, Slices
 from .statistics import is_wide
@@ -74,7 +74,7 @@ def read_response(
     _check_class_sizes(distinct[sizes > 0], sizes[sizes > 0])
     if method.n_classes is None:  # A class whose rows all have weight zero is not in the data.
         distinct, codes = distinct[sizes > 0], (np.cumsum(sizes > 0) - 1).clip(0)[codes]
-    return Classes(len(distinct), codes.astype(np.int32)), Labels.of(distinct)
+    return Classes(len(distinct), entering(codes.astype(np.int32))), Labels.of(distinct)
 
 
 def as_classes(labels: AnyArray, n_classes: int) -> Classes:
@@ -86,7 +86,7 @@ def as_classes(labels: AnyArray, n_classes: int) -> Classes:
     else:
         labels = np.asarray(labels)
         refuse_entries(~np.isin(labels, np.arange(n_classes)), "labels", "other", wanted)
-    return Classes(n_classes, labels.astype(np.int32))
+    return Classes(n_classes, entering(labels.astype(np.int32)))
 
 
 def _check_class_sizes(labels: np.ndarray, sizes: np.ndarray) -> None:
@@ -116,7 +116,7 @@ def _read_slices(y: AnyArray, n_slices: int, weights: AnyArray, precision: Preci
             f"slices={n_slices} is too many for {n:.6g} samples: a slice needs at least 2. "
             "Use fewer slices, and check that any weights sum to the sample size."
         )
-    return Slices(n_slices, y.astype(precision.dtype), ranks.astype(np.int32))
+    return Slices(n_slices, *entering((y.astype(precision.dtype), ranks.astype(np.int32))))
 
 
 def flag_invalid(response: Response, weights: AnyArray) -> AnyArray:

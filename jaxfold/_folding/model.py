@@ -122,7 +122,8 @@ class FoldingModel(Method):
         self, survey: Survey, init: Any, key: PRNGKeyArray | None, precision: Precision
     ) -> FoldingFit:
         self.check_survey(survey)
-        fit = precision.export(estimate(self, survey, np.array(self.dims, np.int32), init, key))
+        dims = np.array(self.dims, np.int32)
+        fit = precision.export(estimate(self, survey, dims, init, key))
         warn_unless_converged(type(self).__name__, fit.status)
         return dataclasses.replace(fit, model=self)
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from .._manifold.grassmann import align, orthonormal
 from .._model import Refit
 from .._status import Status
-from .._types import Matrices
+from .._types import Matrices, entering
 from .estimate import search
 from .forms import Form, Target
 from .method import Method
@@ -73,8 +73,8 @@ def refit_of(
     method: Method, survey: Survey, fit: FoldingFit, unshrunk: bool, from_fit: bool
 ) -> FoldingRefit:
     assert survey.sample is not None
-    intensity = None if unshrunk else fit.shrinkage
-    return FoldingRefit(method, survey.sample, survey.target, intensity, fit.bases, from_fit)
+    intensity, bases = entering((None if unshrunk else fit.shrinkage, fit.bases))
+    return FoldingRefit(method, survey.sample, survey.target, intensity, bases, from_fit)
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -76,7 +76,7 @@ class FoldingFit(Fit):
     @property
     def classes(self) -> AnyArray:
         """The labels in the order of `predict_proba`'s columns, or each slice's mean response."""
-        return self.labels.array() if self.labels else self.slice_means
+        return self.labels.array() if self.labels else cast(AnyArray, self.slice_means)
 
     @property
     def aic(self) -> AnyArray | None:
@@ -200,12 +200,12 @@ def _fits_jax(classes: np.ndarray) -> bool:
 
 
 @jax.jit
-def _transform(fit: FoldingFit, X: Float[Array, "..."]) -> Float[Array, "..."]:
+def _transform(fit: Any, X: Float[Array, "..."]) -> Float[Array, "..."]:
     return multiply_modes(X, fit.bases)
 
 
 @jax.jit
-def _posterior(fit: FoldingFit, X: Float[Array, "..."]) -> Float[Array, "*n classes"]:
+def _posterior(fit: Any, X: Float[Array, "..."]) -> Float[Array, "*n classes"]:
     folded = multiply_modes(X.reshape(-1, *fit.centre.shape) - fit.centre[None], fit.bases)
     residuals = folded.reshape(-1, 1, math.prod(fit.dims)) - fit.folded_offsets[None]
     covariances = fit.folded_covariances
@@ -213,11 +213,11 @@ def _posterior(fit: FoldingFit, X: Float[Array, "..."]) -> Float[Array, "*n clas
     roots = inverse_root(padded(covariances, empty))
     distances = jnp.sum(einsum("nka,kab->nkb", residuals, roots) ** 2, axis=-1)
     present = fit.class_sizes > 0
-    log_sizes = jnp.where(present, jnp.log(jnp.where(present, fit.class_sizes, 1)), -jnp.inf)
+    log_sizes = jnp.where(present, jnp.log(fit.class_sizes + (~present).astype(X.dtype)), -jnp.inf)
     scores = (log_sizes + jnp.log(diagonal(roots)).sum(-1))[None] - distances / 2
     return jax.nn.softmax(scores).reshape(*X.shape[: -fit.centre.ndim], len(present))
 
 
 @jax.jit
-def _posterior_mean(fit: FoldingFit, X: Float[Array, "..."]) -> Float[Array, "*n"]:
+def _posterior_mean(fit: Any, X: Float[Array, "..."]) -> Float[Array, "*n"]:
     return matmul(_posterior(fit, X), fit.slice_means)

@@ -60,7 +60,7 @@ class ClassRows(Form):
         log_det = jnp.linalg.slogdet(core)[1] + (rank - n) * jnp.log(alpha) - target.null_log_det
         for whitener in target.whiteners:
             log_det -= 2 * (p // len(whitener)) * jnp.log(jnp.diagonal(whitener)).sum()
-        log_det = jnp.where(alpha > 0, log_det, jnp.nan)
+        log_det += jnp.where(alpha > 0, 0, jnp.nan)
         return _RowTotal(log_det, self.rows, jnp.linalg.solve(core, omega), shrinkage)
 
     def span(self, shrinkage: Shrinkage | None, target: Target) -> Span:

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 from .._algebra.definite import inverse_root
 from .._algebra.tensor import matmul, root
 from .._boundary.arrays import is_traced
+from .._boundary.compiled import compiled
 from .._boundary.coords import in_stored_order
 from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of
@@ -24,6 +25,7 @@ from .._manifold.criterion import Coordinates, Criterion, Scalar
 from .._manifold.grassmann import orthonormal
 from .._types import AnyArray, Data, Matrices
 from .inputs import check_inputs
+from .leverage import leverages, standardised_rows
 from .method import Method
 from .moments import as_moments, as_rows
 from .statistics import Statistics, Survey, is_wide, survey_rows
@@ -48,7 +50,10 @@ def standard_errors(
             "Use bootstrap with init=fit.bases.",
         )
         bases, intensity = precision.cast((fit.bases, fit.shrinkage if shrunk else None))
-        errors, objective = _errors(fit.model, survey, intensity, bases, as_groups(groups, n), kind)
+        codes, has_likelihood = as_groups(groups, n), fit.log_likelihood is not None
+        errors, objective = _errors(
+            fit.model, survey, intensity, bases, codes, kind, has_likelihood
+        )
         if not is_traced(errors):
             require_same_data(fit, survey, objective)
             if not all(np.isfinite(part).all() for part in errors):
@@ -104,7 +109,7 @@ def require_same_data(fit: Any, survey: Survey, objective: AnyArray) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames="kind")
+@functools.partial(compiled, static_argnames=("kind", "has_likelihood"))
 def _errors(
     method: Method,
     survey: Survey,
@@ -112,6 +117,7 @@ def _errors(
     bases: Matrices,
     groups: Int[Array, " n"] | None,
     kind: str,
+    has_likelihood: bool,
 ) -> tuple[Matrices, Scalar]:
     statistics = Statistics(survey.form, survey.target, intensity, survey.sample)
     criterion = method.criterion(statistics)
@@ -127,6 +133,9 @@ def _errors(
     else:
         steps = matmul(moves, inverse_hessian_root.T)
         influences = _influences(method, statistics, criterion.coordinates, point, steps)
+        if groups is None and has_likelihood:
+            # Leaving a row out moves its class's inverse covariance by more than the derivative.
+            influences /= 1 - leverages(statistics, standardised_rows(statistics, bases))[None]
         variances = _sandwich(influences, statistics, groups)
     return ravel_pytree(bases)[1](root(variances)), method.objective(
         criterion, point, criterion(point)

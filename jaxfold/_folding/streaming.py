@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._boundary.compiled import compiled
 from .._boundary.precision import Precision
-from .._types import AnyArray
+from .._types import AnyArray, entering
 from .covariance_form import ClassMoments, merge_moments
 from .moments import as_moments, centred
 from .response import Classes, Response
@@ -32,7 +33,7 @@ def gather_moments(
         first = min(start, len(X) - length)
         rows = slice(first, first + length)
         fresh = np.where(np.arange(first, first + length) >= start, weights[rows], 0)
-        classes = Classes(response.n_classes, labels[rows])
+        classes = Classes(response.n_classes, entering(labels[rows]))
         return _moments(np.asarray(X[rows], precision.dtype), classes, fresh)
 
     total = chunk_moments(0)
@@ -47,7 +48,7 @@ def _chunk_length(X: AnyArray) -> int:
     return max(_CHUNK_ROWS, _CHUNK_CELLS // math.prod(X.shape[1:]))
 
 
-@jax.jit
+@compiled
 def _moments(
     X: Float[Array, " n *shape"], response: Response, weights: Float[Array, " n"]
 ) -> ClassMoments:

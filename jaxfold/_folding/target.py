@@ -49,9 +49,7 @@ def separable_target(form: Form, support: Support) -> Target:
         # A mode with few fibres for its length is itself poorly estimated, and needs more ridge.
         size = len(covariance)
         ridge = jnp.maximum(_SMALLEST_RIDGE, size / (size + _fibres(form, mode)))
-        variances = diagonal(covariance)
-        variances = jnp.where(variances > 0, variances, variances.mean())
-        return _with_diagonal((1 - ridge) * covariance, variances)
+        return _with_diagonal((1 - ridge) * covariance, _positive_diagonal(covariance))
 
     # One sweep is consistent for a separable covariance. Strongly correlated data gains from two.
     factors, _ = flip_flop(ridged, flip_flop(ridged, _scalings(within))[1])
@@ -120,20 +118,26 @@ def _widened(factors: Matrices, form: Form) -> Matrices:
     return tuple(map(_with_diagonal, factors, widths))
 
 
+def _positive_diagonal(covariance: Square) -> Float[Array, " size"]:
+    """A constant level has no scale of its own, and borrows the mean."""
+    variances = diagonal(covariance)
+    return jnp.where(variances > 0, variances, variances.mean())
+
+
 def _with_diagonal(matrix: Square, values: Float[Array, " size"]) -> Square:
     return jnp.where(identity_like(matrix) > 0, values[None], matrix)
 
 
 def _range(covariance: Square, fibres: Array) -> tuple[Square, Array]:
     """The orthogonal projector onto the range, and the rank, judged on the correlations."""
-    identity, variances = identity_like(covariance), diagonal(covariance)
-    scales = jax.lax.rsqrt(jnp.where(variances > 0, variances, variances.mean()))
+    identity = identity_like(covariance)
+    scales = jax.lax.rsqrt(_positive_diagonal(covariance))
     correlation = covariance * scales[None] * scales[:, None]
     # With few fibres a null space may be an accident of the sample. Only constant levels count.
-    correlation = jnp.where((fibres >= 2 * len(covariance)) | (identity > 0), correlation, 0)
+    correlation *= jnp.where(fibres >= 2 * len(covariance), 1, identity)
     values, vectors = jnp.linalg.eigh(correlation)
     is_null = values <= rank_tolerance(values.dtype) * values[-1]
-    null = jnp.where(is_null[None], vectors * scales[:, None], 0)
+    null = vectors * scales[:, None] * is_null[None].astype(vectors.dtype)
     null = matmul(null, inverse_root(padded(matmul(null.T, null), ~is_null)))
     return identity - matmul(null, null.T), jnp.sum(~is_null, dtype=jnp.int32)
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from .._boundary.compiled import compiled
 from .._folding.estimate import search
 from .._folding.frames import eigenvectors
 from .._folding.method import Method
@@ -107,7 +108,7 @@ def _bases(criterion: Criterion, solution: Solution) -> Matrices:
     return tuple(map(orthonormal, criterion.coordinates.bases(solution.point)))
 
 
-@jax.jit
+@compiled
 def observe(
     contrast: Contrast, survey: Survey, intensity: Scalar | None
 ) -> tuple[Scalar, NullModel]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._algebra.tensor import matmul
+from .._boundary.compiled import compiled
 from .._folding.estimate import Dims, finish, search, statistics_of
 from .._folding.forms import Target
 from .._folding.inputs import check_dims
@@ -103,7 +104,7 @@ def arbitrary_bases(target: Target, dims: Candidate) -> Matrices:
     )
 
 
-@jax.jit
+@compiled
 def _fit_candidate(method: Method, survey: Survey, dims: Dims, parents: Starts) -> FoldingFit:
     """`parents` are the fits that are one smaller in a mode, or zeros. Each gains a column.
 

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._algebra.definite import diagonal, inverse, inverse_root, padded
-from .._algebra.tensor import einsum, kron, matmul
+from .._algebra.tensor import kron, matmul, reciprocal
+from .._folding.leverage import leverages, standardised_rows, times_by_class
 from .._folding.moments import Sample
 from .._folding.row_form import fold_rows
 from .._folding.statistics import Statistics
@@ -36,7 +37,7 @@ class NullModel(eqx.Module):
         flips = shuffle.coin_flips(sign_key)[:, None]
         standardised = jnp.where(flips, -self.standardised, self.standardised)
         labels = response.labels(sample.weights)
-        folded = self.means[labels] + _by_class(standardised, self.roots, labels)
+        folded = self.means[labels] + times_by_class(standardised, self.roots, labels)
         rows = matmul(folded, self.loadings) + self.residuals
         return dataclasses.replace(sample, rows=rows, response=response)
 
@@ -53,14 +54,9 @@ def null_model(statistics: Statistics, bases: Matrices, envelope: bool) -> NullM
         gram = matmul(folded.T, folded)
         loadings = matmul(inverse(padded(gram, diagonal(gram) == 0)), matmul(folded.T, rows))
     covariances = statistics.scatter()(bases)[:-1]
-    whiteners, labels = inverse_root(covariances), sample.response.labels(sample.weights)
-    standardised = _by_class(folded - means[labels], whiteners, labels)
-    roots = matmul(whiteners.mT, covariances)
-    return NullModel(standardised, rows - matmul(folded, loadings), means, roots, loadings)
-
-
-def _by_class(
-    rows: Float[Array, "n d"], matrices: Float[Array, "classes d d"], labels: Array
-) -> Float[Array, "n d"]:
-    """Each row times its own class's matrix."""
-    return einsum("na,kab->nkb", rows, matrices)[jnp.arange(len(rows)), labels]
+    roots = matmul(inverse_root(covariances).mT, covariances)
+    # An outlier has inflated the spread that it was divided by, as it will again in a replicate.
+    standardised = standardised_rows(statistics, bases)
+    restored = standardised * jax.lax.rsqrt(1 - leverages(statistics, standardised))[:, None]
+    restored *= jnp.sqrt(jnp.sum(standardised**2) * reciprocal(jnp.sum(restored**2)))
+    return NullModel(restored, rows - matmul(folded, loadings), means, roots, loadings)

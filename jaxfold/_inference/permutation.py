@@ -2,12 +2,12 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from .._boundary.arrays import as_count, is_traced
+from .._boundary.compiled import compiled
 from .._boundary.precision import precision_of
 from .._boundary.resampling import as_key
 from .._folding.estimate import search
@@ -89,7 +89,7 @@ class _Permutation(Task):
         return self.refit.working_bytes() + 32 * len(self.shuffle.units)
 
 
-@jax.jit
+@compiled
 def _observed(method: Method, survey: Survey, intensity: Scalar, bases: Matrices) -> Scalar:
     statistics = Statistics(survey.form, survey.target, intensity, survey.sample)
     criterion = method.criterion(statistics)

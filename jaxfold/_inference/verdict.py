@@ -10,8 +10,8 @@ import numpy as np
 from .._boundary.arrays import is_traced
 from .._boundary.coords import resolve_names
 from .._folding.result import FoldingFit
-from .._resampling.result import MOST_FAILED
 from .._model import Result
+from .._resampling.result import MOST_FAILED
 from .._table import Table
 from .._types import AnyArray, Coords
 

@@ -8,6 +8,8 @@ from .._types import Matrices
 from .criterion import Criterion, Scalar
 from .grassmann import Stacked, horizontal, stack, unstack
 
+_Optimum = tuple[Matrices, Scalar]
+
 
 def solve_hessian(criterion: Criterion, optimum: Matrices, right: Matrices) -> Matrices:
     """H⁻¹ `right`, for the Hessian among the directions that change the spans."""
@@ -36,13 +38,13 @@ def solve_hessian(criterion: Criterion, optimum: Matrices, right: Matrices) -> M
 
 
 @jax.custom_jvp
-def as_optimum(criterion: Criterion, point: Matrices, value: Scalar) -> tuple[Matrices, Scalar]:
+def as_optimum(criterion: Criterion, point: Matrices, value: Scalar) -> _Optimum:
     """`point` and `value` unchanged, with the derivatives that they have as a minimum."""
     return point, value
 
 
 @as_optimum.defjvp
-def _(primals: tuple, tangents: tuple) -> tuple[tuple[Matrices, Scalar], ...]:
+def _(primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
     criterion, point, value = primals
     _, (value_change, gradient_change) = jax.jvp(
         lambda moved: jax.value_and_grad(moved)(point), (criterion,), tangents[:1]

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._algebra.tensor import contract, einsum
 from .._status import Status
-from .._types import Matrices
+from .._types import entering
 from .criterion import Criterion
 from .solver import Solution, Starts, minimise, value_noise
 
@@ -187,5 +187,5 @@ def _recipes(
         priority = generator.random((rounds, lanes, d), np.float32) * np.linspace(
             1, 2, d, dtype=np.float32
         )
-        recipes.append(_Recipe(picks, blur, swaps[mode].astype(np.int32), priority))
+        recipes.append(_Recipe(*entering((picks, blur, swaps[mode].astype(np.int32), priority))))
     return recipes

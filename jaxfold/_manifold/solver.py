@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -69,6 +70,8 @@ def minimise(
     Within tolerance, a point has about five correct digits in float64. Up to `polish` further
     trips, judged by gradients alone, take that to about ten.
     """
+    chex.assert_rank(starts, 3)
+    chex.assert_equal_shape_prefix(starts, 1)
     shapes = [start.shape[1:] for start in starts]
     noise = value_noise(starts[0].dtype)
 
@@ -150,7 +153,7 @@ def _step(
     longer = jnp.minimum(3 * lane.radius, _LONGEST_STEP)
     radius = jnp.where(accepted, longer, 0.4 * fraction * full_length)
     point = jnp.where(accepted, trial, lane.point)
-    value = jnp.where(accepted, value, lane.value)
+    value = jax.lax.select(accepted, value, lane.value)
     gradient = jnp.where(accepted, gradient, lane.gradient)
 
     initial = scale * jnp.where(finite, softness, 1)

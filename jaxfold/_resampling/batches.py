@@ -18,12 +18,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 from tqdm.auto import tqdm
 
+from .._boundary.arrays import is_traced
 from .._boundary.compiled import compiled
 from .._boundary.memory import device_memory, require_memory
 from .._boundary.precision import under_transformation
 
 # On a CPU a chunk should stay in cache, and all its lanes wait for the slowest. A few lanes are
-# still worth leaving the cache for, since they share their passes over the data, unless that is tiny.
+# still worth leaving the cache for, since they share their passes over any but tiny data.
 _CPU_TINY_DATA_BYTES = 2**17
 _CPU_CHUNK_BYTES = 2**22
 _CPU_LANES = range(16, 129)
@@ -100,7 +101,7 @@ def run_replicates(
 
 def _device_of(task: Task) -> Any:
     for leaf in jax.tree.leaves(task):
-        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+        if isinstance(leaf, jax.Array) and not is_traced(leaf):
             return next(iter(leaf.devices()))
     return jax.local_devices()[0]
 

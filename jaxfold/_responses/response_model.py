@@ -11,6 +11,7 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._boundary.arrays import as_count, as_samples, as_weights, is_traced
+from .._boundary.compiled import compiled
 from .._boundary.coords import names_of
 from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of
@@ -44,7 +45,7 @@ class Job(eqx.Module):
         return working_entries(layout, self.Y.shape[1:]) * self.Y.dtype.itemsize
 
 
-@jax.jit
+@compiled
 def run(job: Job) -> ResponseFit:
     layout = Layout.of(job.covariates, job.weights, job.designs)
     found = estimate(job.Y, layout, job.settings)

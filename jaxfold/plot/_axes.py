@@ -30,5 +30,6 @@ def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
-    for text in ax.legend(handles, names, fontsize="small").get_texts():
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
+    for text in ax.legend(handles, names, **beside).get_texts():
         text.set_parse_math(False)

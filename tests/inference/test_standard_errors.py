@@ -53,6 +53,17 @@ def test_sandwich_sums_the_squared_effects_of_refitting_with_a_heavier_group(dat
     np.testing.assert_allclose(flat(fit.standard_errors(X, y, groups=groups)), wanted, rtol=2e-3)
 
 
+def test_sandwich_is_close_to_the_jackknife(population):
+    X, y, _ = population.sample(jax.random.key(0), 600, df=5)
+    fit = FLAD.fit(X, y)
+    without = [
+        flat(map(aligned, FLAD.fit(X, y, weights=1 - row).bases, fit.bases)) for row in np.eye(600)
+    ]
+    np.testing.assert_allclose(
+        flat(fit.standard_errors(X, y)), np.sqrt(599 * np.var(without, 0)), rtol=0.05
+    )
+
+
 def test_sandwich_matches_simulated_spread_under_heavy_tails_where_normal_theory_fails(population):
     estimates, sandwich, normal = [], [], []
     for seed in range(200):

@@ -1,11 +1,6 @@
-import jax
 import pytest
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _compile_quickly():
+def _compile_quickly(quick_compilation):
     """These problems are tiny, so nearly all their time would go to optimising machine code."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._boundary.arrays import is_traced
 from .._boundary.bases import as_bases
 from .._boundary.labels import Labels
 from .._boundary.precision import Precision, precision_of, under_transformation
@@ -89,9 +88,7 @@ class FoldingModel(Method):
         if survey.sample is None:
             sample = jax.jit(centred)(*_data(inputs, precision))
             survey = dataclasses.replace(survey, sample=sample)
-        # A concrete zero spares every replicate the estimate of its own target.
-        unshrunk = not is_traced(fit.shrinkage) and float(fit.shrinkage) == 0
-        refit = refit_of(self, survey, fit, unshrunk, from_fit=init is not None)
+        refit = refit_of(self, survey, fit, from_fit=init is not None)
         strata = inputs.response.codes if isinstance(inputs.response, Classes) else None
         cure = (
             "Give the model more shrinkage (such as shrinkage=0.2), smaller dims or fewer slices."

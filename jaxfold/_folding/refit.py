@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._boundary.arrays import is_traced
 from .._manifold.grassmann import align, orthonormal
 from .._model import Refit
 from .._status import Status
@@ -70,9 +71,11 @@ class FoldingRefit(Refit):
 
 
 def refit_of(
-    method: Method, survey: Survey, fit: FoldingFit, unshrunk: bool, from_fit: bool
+    method: Method, survey: Survey, fit: FoldingFit, from_fit: bool
 ) -> FoldingRefit:
     assert survey.sample is not None
+    # A concrete zero spares every replicate from one start the estimate of its own target.
+    unshrunk = not is_traced(fit.shrinkage) and float(fit.shrinkage) == 0
     intensity, bases = entering((None if unshrunk else fit.shrinkage, fit.bases))
     return FoldingRefit(method, survey.sample, survey.target, intensity, bases, from_fit)
 

@@ -21,7 +21,6 @@ from .._folding.statistics import Survey
 from .._resampling.batches import run_replicates
 from .._types import Coords, Data
 from .contrasts import AgainstFLAD, Contrast, NullReplicate, WithoutLevel, observe
-from .permutation import full_search
 from .shuffles import plan_shuffle
 from .study import Study, require_concrete, study_of_repeated_rows
 from .verdict import HypothesisTest, p_value
@@ -165,7 +164,7 @@ def _run(
     progress: bool,
 ) -> tuple[Any, Any, Any]:
     """The statistic, its p-value and its replicates."""
-    refit = full_search(contrast.method, survey, fit)
+    refit = refit_of(contrast.method, survey, fit, from_fit=False)
     statistic, null = observe(contrast, survey, refit.intensity)
     task = NullReplicate(contrast, null, refit, plan_shuffle(study.inputs.response, study.groups))
     values = run_replicates(task, key, range(replicates), mesh=mesh, progress=progress)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
-from .._boundary.arrays import as_count, is_traced
+from .._boundary.arrays import as_count
 from .._boundary.compiled import compiled
 from .._boundary.precision import precision_of
 from .._boundary.resampling import as_key
@@ -14,7 +14,6 @@ from .._folding.estimate import search
 from .._folding.method import Method
 from .._folding.model import FoldingModel
 from .._folding.refit import FoldingRefit, refit_of
-from .._folding.result import FoldingFit
 from .._folding.statistics import Statistics, Survey
 from .._manifold.criterion import Criterion, Scalar
 from .._manifold.grassmann import orthonormal
@@ -59,19 +58,13 @@ def permutation_test(
         study = study_of_repeated_rows(model, X, y, weights, groups, precision)
         shuffle = plan_shuffle(study.inputs.response, study.groups)
         fit, survey = study.fit(model)
-        task = _Permutation(full_search(model, survey, fit), shuffle)
+        task = _Permutation(refit_of(model, survey, fit, from_fit=False), shuffle)
         statistic = _observed(model, survey, fit.shrinkage, fit.bases)
         null = run_replicates(task, key, range(replicates), mesh=mesh, progress=progress)
         p = p_value(statistic, null, fit.n_samples)
         return precision.export(
             HypothesisTest(fit, statistic, p, null, None, "y is independent of X")
         )
-
-
-def full_search(method: Method, survey: Survey, fit: FoldingFit) -> FoldingRefit:
-    """Repeats `fit` on other data, at its shrinkage and from the default starts."""
-    unshrunk = not is_traced(fit.shrinkage) and float(fit.shrinkage) == 0
-    return refit_of(method, survey, fit, unshrunk, from_fit=False)
 
 
 class _Permutation(Task):

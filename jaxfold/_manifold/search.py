@@ -165,7 +165,8 @@ def _recipes(
 ) -> list[_Recipe]:
     """Each frame's first start takes its leading directions.
 
-    Later ones stray down the order, and every other turn through the frames is a random mixture.
+    Later ones are random mixtures. Where there is a pool to score, every other turn through the
+    frames takes plain directions instead, from further down the order.
     """
     generator, recipes = np.random.default_rng(0), []
     turn = np.arange(rounds * lanes).reshape(rounds, lanes, 1, 1) // n_frames
@@ -175,6 +176,7 @@ def _recipes(
     )
     swaps[stand_in & (swaps == _KEEP).all(0)] = _SWAP_ONE
     swaps[:, generator.random((rounds, lanes)) < _FRESH_SHARE] = _SWAP_ALL
+    mixed = turn % 2 == 1 if pool > 1 else turn > 0
     for mode, (p, d) in enumerate(shapes):
         heat = np.where(turn == 0, np.linspace(0, 0.7, pool)[:, None], 1)
         merit = heat * generator.gumbel(size=(rounds, lanes, pool, p)) - np.log(np.arange(1, p + 1))
@@ -183,7 +185,7 @@ def _recipes(
         if key is not None:
             noise = jax.random.normal(jax.random.fold_in(key, mode), noise.shape, jnp.float32)
         # Even the least blur keeps a start off saddle points and out of null spaces.
-        blur = np.where(turn % 2 == 1, 2 / math.sqrt(p), 1e-5).astype(np.float32) * noise
+        blur = np.where(mixed, 2 / math.sqrt(p), 1e-5).astype(np.float32) * noise
         priority = generator.random((rounds, lanes, d), np.float32) * np.linspace(
             1, 2, d, dtype=np.float32
         )

@@ -16,6 +16,7 @@ from .._boundary.resampling import as_key
 from .._folding.likelihood import LikelihoodModel
 from .._folding.methods.felad import FELAD
 from .._folding.methods.flad import FLAD
+from .._folding.refit import refit_of
 from .._folding.result import FoldingFit
 from .._folding.statistics import Survey
 from .._resampling.batches import run_replicates

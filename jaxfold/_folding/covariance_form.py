@@ -11,7 +11,7 @@ from .._algebra.definite import cholesky, diagonal, inverse_root, rank_tolerance
 from .._algebra.tensor import contract, is_small, kron, matmul, reciprocal, stored
 from .._boundary.precision import precision_of
 from .._types import Matrices
-from .forms import Form, Pencil, Scatter, Shrinkage, Span, Spread, Target, Total
+from .forms import Form, Pencil, Scalar, Scatter, Shrinkage, Span, Spread, Target, Total
 
 
 class ClassMoments(Form):
@@ -29,7 +29,7 @@ class ClassMoments(Form):
         with precision_of(self, other) as precision:
             return precision.export(merge_moments(*precision.cast((self, other))))
 
-    def spread(self, weights: Float[Array, " classes"], between: float) -> Spread:
+    def spread(self, weights: Float[Array, " classes"], between: Scalar | float) -> Spread:
         return _DenseSpread(self._pooled(self.covariances, weights, between), self.shape)
 
     def scatter(self, shrinkage: Shrinkage | None) -> Scatter:
@@ -64,7 +64,9 @@ class ClassMoments(Form):
             classes = (1 - alpha) * classes + alpha * kron(shrinkage.target.factors)[None]
         return jnp.concatenate([classes, self._pooled(classes, self.shares, 1)[None]])
 
-    def _pooled(self, classes: Array, weights: Array, between: float) -> Float[Array, "p p"]:
+    def _pooled(
+        self, classes: Array, weights: Array, between: Scalar | float
+    ) -> Float[Array, "p p"]:
         deviations = self.deviations
         weighted = stored(weights[None] * deviations.T)
         pooled = contract("k,kpq->pq", weights, classes)

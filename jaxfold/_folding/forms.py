@@ -30,6 +30,8 @@ class Target(eqx.Module):
     filled: Matrices  # The same, made definite on the null space
     whiteners: Matrices  # W_m, with W'(filled)W = I
     null_log_det: Scalar  # What the filling adds to the log-determinant
+    plain: Matrices  # `filled` without its ridge
+    metric: Matrices  # What the solver whitens: `filled`, or a blend of it with `plain`
 
 
 class Shrinkage(eqx.Module):
@@ -122,7 +124,7 @@ class Form(eqx.Module):
         return self.offsets - (self.shares[:, None] * self.offsets).sum(0, keepdims=True)
 
     @abc.abstractmethod
-    def spread(self, weights: Float[Array, " classes"], between: float) -> Spread:
+    def spread(self, weights: Float[Array, " classes"], between: Scalar | float) -> Spread:
         """Σ weights_k (S_k + between δ_k δ_k'), for the deviations δ_k."""
 
     @abc.abstractmethod

@@ -16,7 +16,7 @@ Stack = Float[Array, "stack size size"]
 
 def mode_moments(statistics: Statistics, mode: int) -> tuple[Stack, Float[Array, "size size"]]:
     """One mode's class covariances and between-class covariance, with the others whitened."""
-    form, whiteners = statistics.form, statistics.target.whiteners
+    form, whiteners = statistics.form, whitened(statistics.target).to_data
     classes = jnp.eye(len(form.counts), dtype=form.counts.dtype)
     within = jax.vmap(lambda k: form.spread(k, 0).mode_covariance(mode, whiteners))(classes)
     others = [None if m == mode else whitener for m, whitener in enumerate(whiteners)]

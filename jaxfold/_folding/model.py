@@ -137,7 +137,8 @@ class FoldingModel(Method):
                 raise ValueError(
                     f"dims={self.dims} asks for {d} directions in mode {mode}, but X of shape "
                     f"{survey.form.shape} varies in only {rank} there: some levels are constant, "
-                    "or are combinations of the others. Lower that dimension."
+                    "or are combinations of the others, or one wild value swamps the rest. "
+                    "Check the data, or lower that dimension."
                 )
         unshrunk = not isinstance(self.shrinkage, str) and float(self.shrinkage) == 0
         singular_total = not np.asarray(survey.nonsingular)[-1]

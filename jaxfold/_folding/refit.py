@@ -70,9 +70,7 @@ class FoldingRefit(Refit):
         return as_moments_by_products if p <= 32 and n * p * p <= 2**22 else as_moments
 
 
-def refit_of(
-    method: Method, survey: Survey, fit: FoldingFit, from_fit: bool
-) -> FoldingRefit:
+def refit_of(method: Method, survey: Survey, fit: FoldingFit, from_fit: bool) -> FoldingRefit:
     assert survey.sample is not None
     # A concrete zero spares every replicate from one start the estimate of its own target.
     unshrunk = not is_traced(fit.shrinkage) and float(fit.shrinkage) == 0

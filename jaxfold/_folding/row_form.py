@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._algebra.definite import symmetric_form
 from .._algebra.tensor import contract, einsum, kron, matmul, mode_gram, multiply_modes, stored
 from .._types import Matrices
-from .forms import Form, Pencil, Scatter, Shrinkage, Span, Spread, Target, Total
+from .forms import Form, Pencil, Scalar, Scatter, Shrinkage, Span, Spread, Target, Total
 
 _PASS_COST = 75  # Of one entry of an intermediate array, in multiplications of a matrix product
 _BLOCK_CELLS = 2**16  # Rows are whitened in blocks that stay in cache.
@@ -42,9 +42,9 @@ class ClassRows(Form):
     labels: Int[Array, " n"]
     members: Float[Array, "classes n"]  # Each row's share of its class
 
-    def spread(self, weights: Float[Array, " classes"], between: float) -> Spread:
+    def spread(self, weights: Float[Array, " classes"], between: Scalar | float) -> Spread:
         # Residuals sum to zero in each class, so adding back part of δ_k adds no cross term.
-        anchors = self.offsets - math.sqrt(between) * self.deviations
+        anchors = self.offsets - between**0.5 * self.deviations
         rows, anchors = (part.reshape(-1, *self.shape) for part in (self.rows, anchors))
         return _RowSpread(rows, anchors, self.labels, matmul(weights, self.members))
 

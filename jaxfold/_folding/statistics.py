@@ -10,7 +10,7 @@ from .._types import AnyArray
 from .forms import Form, Scatter, Shrinkage, Target, Total
 from .moments import Sample, as_moments, as_rows, centred
 from .response import Response
-from .target import find_support, separable_target
+from .target import find_support, guided, separable_target
 
 _ALWAYS_COVARIANCE_FORM = 64  # cells
 
@@ -30,6 +30,9 @@ class Statistics(eqx.Module):
     target: Target
     intensity: Float[Array, ""] | None  # Of the shrinkage; `None` where it is known to be zero
     sample: Sample | None
+
+    def __post_init__(self) -> None:
+        self.target = guided(self.target, self.intensity)
 
     @property
     def shrinkage(self) -> Shrinkage | None:

@@ -1,5 +1,6 @@
 """The separable within-class covariance, and each mode's exact null space."""
 
+import dataclasses
 import math
 
 import jax
@@ -8,7 +9,7 @@ from jaxtyping import Array, Float
 
 from .._algebra.definite import diagonal, identity_like, inverse_root, padded, rank_tolerance
 from .._algebra.separable import flip_flop
-from .._algebra.tensor import matmul, outer, reciprocal, root
+from .._algebra.tensor import matmul, multiply_modes, outer, reciprocal, root
 from .._manifold.criterion import Coordinates
 from .._types import Matrices
 from .forms import Form, Spread, Support, Target
@@ -30,7 +31,10 @@ def full_support(form: Form) -> Support:
 def find_support(form: Form) -> Support:
     """Find the combinations of a mode's levels that never vary, such as an average reference."""
     form = jax.lax.stop_gradient(form)
-    scalings, total = _scalings(_within(form)), form.spread(form.shares, 1)
+    scalings = _scalings(_within(form))
+    # Classes that lie far apart must not make every other direction look like rounding error.
+    apart = jnp.mean(multiply_modes(form.deviations.reshape(-1, *form.shape), scalings) ** 2)
+    total = form.spread(form.shares, 1 / (1 + apart))
     projectors, ranks = zip(
         *(
             _range(total.mode_covariance(mode, scalings), _fibres(form, mode))
@@ -42,10 +46,10 @@ def find_support(form: Form) -> Support:
 
 
 def separable_target(form: Form, support: Support) -> Target:
-    within = _within(form)
+    within, plain = _within(form), {}
 
     def ridged(mode: int, whiteners: Matrices) -> Square:
-        covariance = within.mode_covariance(mode, whiteners)
+        covariance = plain[mode] = within.mode_covariance(mode, whiteners)
         # A mode with few fibres for its length is itself poorly estimated, and needs more ridge.
         size = len(covariance)
         ridge = jnp.maximum(_SMALLEST_RIDGE, size / (size + _fibres(form, mode)))
@@ -53,18 +57,26 @@ def separable_target(form: Form, support: Support) -> Target:
 
     # One sweep is consistent for a separable covariance. Strongly correlated data gains from two.
     factors, _ = flip_flop(ridged, flip_flop(ridged, _scalings(within))[1])
-    return _restricted(_widened(factors, form), support)
+    return _restricted(_widened(factors, form), tuple(plain.values()), support)
+
+
+def guided(target: Target, intensity: Float[Array, ""] | None) -> Target:
+    """With the metric of the covariances at this shrinkage.
+
+    The ridge would hide the conditioning of smooth signals, and the solver would crawl.
+    """
+    least = 100 * rank_tolerance(target.filled[0].dtype)
+    share = least if intensity is None else jnp.maximum(intensity, least)
+    metric = jax.tree.map(lambda s, t: (1 - share) * s + share * t, target.plain, target.filled)
+    return dataclasses.replace(target, metric=jax.lax.stop_gradient(metric))
 
 
 def whitened(target: Target) -> Coordinates:
-    """Coordinates in which the target is the identity."""
-    target = jax.lax.stop_gradient(target)
+    """Coordinates in which the target's metric is the identity."""
+    metrics, projectors = jax.lax.stop_gradient((target.metric, target.support.projectors))
     # Written so that a batch of whiteners stays the leading operand, which spares a transpose.
-    to_data = jax.tree.map(
-        lambda p, w: matmul(w.T, p).T, target.support.projectors, target.whiteners
-    )
-    from_data = jax.tree.map(lambda w, t: matmul(w.T, t), target.whiteners, target.factors)
-    return Coordinates(to_data, from_data)
+    duals = jax.tree.map(lambda s, p: matmul(inverse_root(s).T, p), metrics, projectors)
+    return Coordinates(tuple(dual.T for dual in duals), tuple(map(matmul, duals, metrics)))
 
 
 def _within(form: Form) -> Spread:
@@ -121,7 +133,7 @@ def _widened(factors: Matrices, form: Form) -> Matrices:
 def _positive_diagonal(covariance: Square) -> Float[Array, " size"]:
     """A constant level has no scale of its own, and borrows the mean."""
     variances = diagonal(covariance)
-    return jnp.where(variances > 0, variances, variances.mean())
+    return jnp.where(variances > 0, variances, jnp.where(variances.any(), variances.mean(), 1))
 
 
 def _with_diagonal(matrix: Square, values: Float[Array, " size"]) -> Square:
@@ -142,19 +154,22 @@ def _range(covariance: Square, fibres: Array) -> tuple[Square, Array]:
     return identity - matmul(null, null.T), jnp.sum(~is_null, dtype=jnp.int32)
 
 
-def _restricted(full: Matrices, support: Support) -> Target:
+def _restricted(full: Matrices, plain: Matrices, support: Support) -> Target:
     """The target of the data without its null spaces."""
     dtype, size = full[0].dtype, math.prod(len(factor) for factor in full)
-    ranks = support.ranks.astype(dtype)
-    factors, filled, whiteners, null_log_det = [], [], [], jnp.zeros((), dtype)
-    for factor, projector, rank in zip(full, support.projectors, ranks, strict=True):
+    ranks, modes, null_log_det = support.ranks.astype(dtype), [], 0
+    for factor, unridged, projector, rank in zip(
+        full, plain, support.projectors, ranks, strict=True
+    ):
         null, nullity = identity_like(projector) - projector, len(factor) - rank
         fill = jnp.where(nullity > 0, diagonal(null * factor).sum() / jnp.maximum(nullity, 1), 1)
-        factors.append(matmul(matmul(factor, projector).T, projector))
-        filled.append(factors[-1] + fill * null)
-        whiteners.append(inverse_root(filled[-1]))
-        log_det = -2 * jnp.log(diagonal(whiteners[-1])).sum()
-        on_range = log_det - nullity * jnp.log(fill)
-        null_log_det += size // len(factor) * log_det - ranks.prod() / rank * on_range
+        on_range = matmul(matmul(factor, projector).T, projector)
+        filled = on_range + fill * null
+        whitener = inverse_root(filled)
+        modes.append((on_range, filled, whitener, unridged + fill * null))
+        log_det = -2 * jnp.log(diagonal(whitener)).sum()
+        range_log_det = log_det - nullity * jnp.log(fill)
+        null_log_det += size // len(factor) * log_det - ranks.prod() / rank * range_log_det
+    factors, filled, whiteners, plain = zip(*modes, strict=True)
     null_log_det = jnp.where(ranks.prod() < size, null_log_det, 0)
-    return Target(support, tuple(factors), tuple(filled), tuple(whiteners), null_log_det)
+    return Target(support, factors, filled, whiteners, null_log_det, plain, metric=filled)

@@ -87,8 +87,10 @@ def best_optimum(
     def advance(state: tuple[Array, Solution, Array]) -> tuple[Array, Solution, Array]:
         number, best, _ = state
         found = run_round(number, best)
-        # A tie goes to the earlier optimum, if that converged.
-        margin = jnp.where(best.status == Status.CONVERGED, -noise, noise)
+        # A tie goes to the earlier optimum, unless only the later one converged.
+        margin = jnp.where(
+            (found.status == Status.CONVERGED) & (best.status != Status.CONVERGED), noise, -noise
+        )
         better = jnp.isnan(best.value) | (found.value < best.value + margin)
         best = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
         return number + 1, best, (number == 0) & found.unanimous & effort.stop_if_unanimous

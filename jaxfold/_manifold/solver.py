@@ -29,11 +29,13 @@ class _Tolerance(NamedTuple):
     decrement: float
     flat_decrement: float  # or, where the criterion is flat, when the decrease alone is this small.
     polished_step: float
+    stuck_decrement: float  # Rounding can stop a lane short. This close, it counts as converged.
+    value_noise: float  # Smaller differences in an ill-conditioned criterion may be rounding.
 
 
 _TOLERANCES = {
-    "float64": _Tolerance(3e-6, 1e-10, 1e-13, 1e-10),
-    "float32": _Tolerance(1e-4, 1e-6, 1e-8, 3e-6),
+    "float64": _Tolerance(3e-6, 1e-10, 1e-13, 1e-10, 1e-6, 1e-7),
+    "float32": _Tolerance(1e-4, 1e-6, 1e-8, 3e-6, 2e-5, 2e-4),
 }
 
 
@@ -108,8 +110,7 @@ def minimise(
 
 
 def value_noise(dtype: jnp.dtype) -> float:
-    """Differences in value below this may be rounding error."""
-    return 10 * float(jnp.finfo(dtype).eps) ** (2 / 3)
+    return _TOLERANCES[dtype.name].value_noise
 
 
 def _first_lane(start: Stacked) -> _Lane:
@@ -175,8 +176,7 @@ def _step(
 
 def _status(value: Scalar, decrement: Scalar, radius: Scalar, settled: Array) -> Array:
     stuck = radius < 100 * jnp.finfo(value.dtype).eps
-    # Rounding in an ill-conditioned criterion can stop a lane just short of the tolerance.
-    converged = settled | (stuck & (decrement < value_noise(value.dtype) / 100))
+    converged = settled | (stuck & (decrement < _TOLERANCES[value.dtype.name].stuck_decrement))
     status = jnp.where(stuck, int(Status.STALLED), _RUNNING)
     status = jnp.where(converged, int(Status.CONVERGED), status)
     finite = jnp.isfinite(value + decrement)

@@ -250,3 +250,17 @@ def test_changing_class_sizes_compile_nothing(caplog):
 def test_a_size_that_cannot_fit_is_refused_with_the_estimate():
     with pytest.raises(ValueError, match=r"needs about [\d,.]+ GB"):
         MODEL.fit(np.broadcast_to(np.float32(0), (120, 100_000, 100_000)), y)
+
+
+def test_smooth_signals_converge_as_quickly_as_rough_ones():
+    rough, labels, _ = jf.simulate.folding(KEY, 1200, (20, 5), (2, 1))
+    blur = np.exp(-(np.subtract.outer(*[np.arange(20)] * 2) ** 2) / 4.5)  # Condition number 2e4
+    fit, expected = MODEL.fit(blur @ rough, labels), MODEL.fit(rough, labels)
+    assert distance((blur @ fit.bases[0], fit.bases[1]), expected.bases) < 1e-5
+    assert fit.n_iterations < 2 * expected.n_iterations
+
+
+def test_constant_data_is_refused_and_distant_classes_are_not():
+    with pytest.raises(ValueError, match="varies in only 0"):
+        MODEL.fit(0 * X, y)
+    assert MODEL.fit(X + 1e4 * y[:, None, None], y).ranks.tolist() == [4, 3]

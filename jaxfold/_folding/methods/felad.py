@@ -53,7 +53,7 @@ def _principal_axes(statistics: Statistics, mode: int) -> Float[Array, "2 p p"]:
     axes = eigenvectors(jnp.stack([pooled + between, pooled]))
     # A trace of the target keeps the logarithms finite on null spaces and in empty classes.
     covariances = jnp.concatenate([within, (pooled + between)[None]])
-    covariances += 1e-3 * statistics.target.filled[mode][None]
+    covariances += 1e-3 * statistics.target.metric[mode][None]
     variances = einsum("fpa,kpq,fqa->fka", axes, covariances, axes)
     flad_values = contract("k,fka->fa", jnp.append(shares, -1), jnp.log(variances))
     return jnp.take_along_axis(axes, jnp.argsort(flad_values)[:, None], axis=2)
@@ -72,8 +72,8 @@ class FELAD(LikelihoodModel):
 
     def criterion(self, statistics: Statistics) -> Criterion:
         target = jax.lax.stop_gradient(statistics.target)
-        axes = tuple(eigenvectors(factor[None])[0] for factor in target.factors)
-        variances = jax.tree.map(lambda v, t: jnp.sum(v * matmul(t, v), 0), axes, target.filled)
+        axes = tuple(eigenvectors(metric[None])[0] for metric in target.metric)
+        variances = jax.tree.map(lambda v, t: jnp.sum(v * matmul(t, v), 0), axes, target.metric)
         to_data = jax.tree.map(matmul, target.support.projectors, axes)
         coordinates = Coordinates(to_data, tuple(matrix.T for matrix in to_data))
         return _FELADCriterion(coordinates, statistics.scatter(), statistics.total(), variances)

@@ -13,6 +13,7 @@ from jax.extend.core import take_current_trace
 
 from .._types import AnyArray, Data
 from .arrays import as_real
+from .lapack import serial_lapack
 
 Tree = TypeVar("Tree")
 
@@ -72,7 +73,7 @@ def precision_of(*data: Any) -> Iterator[Precision]:
     else:
         dtype = jnp.result_type(float)
     precision = Precision(np.dtype(dtype), on_host)
-    with precision.active():
+    with precision.active(), serial_lapack():
         yield precision
 
 

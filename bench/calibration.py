@@ -134,7 +134,7 @@ def rejection_rows(datasets, match):
         ("envelope", "t₈", envelope, felad, source(*small, df=8, envelope=True)),
         (
             "level",
-            "normal, one t₅ level",
+            "normal",
             level,
             flad,
             with_idle_level(source(300, (3, 3), (1, 1))),

@@ -26,6 +26,7 @@ Column = Float[np.ndarray, " models"]
 
 _STANDARD_ERRORS = 2  # That a larger model must gain in held-out loss
 _STABILITY_MARGIN = 0.05
+_ROUNDING = 1e-6  # Useless candidates tie with no signal, up to this and with no error.
 
 
 class Likelihoods(NamedTuple):
@@ -118,14 +119,13 @@ def by_cross_validation(grid: Grid, folds: int, key: PRNGKeyArray) -> Choice:
     losses = cross_validate(grid.method, grid.study, list(grid.fits), folds, key)
     scores = losses.means()
     errors = losses.errors_against(lowest := _lowest(scores))
-    best = next(
-        m for m in grid.by_size if scores[m] <= scores[lowest] + _STANDARD_ERRORS * errors[m]
-    )
+    close = _close_to(losses, lowest)
+    best = next(m for m in grid.by_size if close[m])
     rule = (
         f"{folds}-fold cross-validation. The smallest dims win whose loss is within "
         f"{_STANDARD_ERRORS} standard errors of the lowest; the errors are those of the difference."
     )
-    return Choice(best, _beats_no_signal(losses, lowest), scores, {"std. error": errors}, rule)
+    return Choice(best, not close[0], scores, {"std. error": errors}, rule)
 
 
 def by_stability(grid: Grid, run: Callable[[Task], Any]) -> Choice:
@@ -133,7 +133,7 @@ def by_stability(grid: Grid, run: Callable[[Task], Any]) -> Choice:
     means, instability = losses.means(), np.append(0, moved)
     lowest = _lowest(means)
     gain = means[0] - means[lowest]
-    scores = instability + ((means - means[lowest]) / gain if gain > 0 else 0)
+    scores = instability + ((means - means[lowest]) / gain if gain > _ROUNDING else 0)
     best = next(m for m in grid.by_size if scores[m] <= scores[_lowest(scores)] + _STABILITY_MARGIN)
     rule = (
         "The score is the subspace's instability under the bootstrap, plus the share of the best "
@@ -141,12 +141,13 @@ def by_stability(grid: Grid, run: Callable[[Task], Any]) -> Choice:
         "lowest win."
     )
     details = {"instability": instability, "out-of-bag loss": means}
-    return Choice(best, _beats_no_signal(losses, lowest), scores, details, rule)
+    return Choice(best, not _close_to(losses, lowest)[0], scores, details, rule)
 
 
-def _beats_no_signal(losses: Losses, model: int) -> bool:
+def _close_to(losses: Losses, model: int) -> np.ndarray:
+    """Which models predict no worse than this one, as far as the data can tell."""
     means = losses.means()
-    return means[0] - means[model] > _STANDARD_ERRORS * losses.errors_against(model)[0]
+    return means - means[model] <= _STANDARD_ERRORS * losses.errors_against(model) + _ROUNDING
 
 
 def _lowest(scores: Column) -> int:

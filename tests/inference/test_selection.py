@@ -106,7 +106,8 @@ def test_groups_keep_copies_of_a_subject_from_passing_as_signal(noise):
     X, y, groups = np.repeat(noise.X[:150], 4, 0), np.repeat(noise.y[:150], 4), np.arange(600) // 4
     assert select(X, y, criterion="cv").has_signal
     with pytest.warns(UserWarning, match="No candidate beats"):
-        assert select(X, y, groups=groups).criterion == "cv"
+        selection = select(X, y, groups=groups)
+    assert (selection.criterion, selection.dims) == ("cv", (1, 1))
 
 
 @given(seed=st.integers(0, 10**6), folds=st.integers(2, 6), grouped=st.booleans())

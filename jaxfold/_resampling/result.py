@@ -128,6 +128,12 @@ class BootstrapResult(Result):
         """
         return self._by_mode(variability.angles, self.metric)
 
+    @property
+    def steady(self) -> bool:
+        """Whether the subspaces vary so little that intervals and p-values of loadings hold."""
+        reaches = (np.nanquantile(angles, _STEADY_SHARE) for angles in self.subspace_angles())
+        return all(reach <= _STEADY_DEGREES for reach in reaches)
+
     def _by_mode(self, measure: Callable[..., AnyArray], *others: Any) -> tuple[AnyArray, ...]:
         if self.metric is None:
             raise ValueError("Only folding models have subspaces. Use standard_errors.")
@@ -163,7 +169,7 @@ class BootstrapResult(Result):
         self, figures: dict[str, np.ndarray], modes: list[str]
     ) -> tuple[dict[str, np.ndarray], list[str]]:
         """The figures of the loadings that can be trusted, and notes on each mode's subspace."""
-        notes, steady, first = [], True, 0
+        notes, first = [], 0
         spreads = zip(self.subspace_variability(), self.subspace_angles(), strict=True)
         for basis, (distance, angles) in zip(self.fit.estimates, spreads, strict=True):
             (p, d), name, rows = basis.shape, modes[first], slice(first, first + basis.size)
@@ -174,7 +180,6 @@ class BootstrapResult(Result):
                     values[rows] = np.nan
                 continue
             reach = np.nanquantile(angles, _STEADY_SHARE)
-            steady &= reach <= _STEADY_DEGREES
             notes.append(
                 f"{name}: subspace variability {float(distance):.3f}; "
                 f"{_STEADY_SHARE:.0%} of replicates lie within {reach:.0f}° of the estimate."
@@ -182,7 +187,7 @@ class BootstrapResult(Result):
             if d > 1:
                 notes[-1] += " Its loadings depend on a rotation, so level_test gives its p-values."
                 figures["p-value"][rows] = np.nan
-        if not steady:
+        if not self.steady:
             figures = {name: values for name, values in figures.items() if name == "std. error"}
             notes.append(
                 f"Beyond {_STEADY_DEGREES}°, bootstrap intervals and p-values flatter the largest "

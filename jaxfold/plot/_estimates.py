@@ -19,13 +19,17 @@ def loadings(
     level: float = 0.95,
     axes: Any = None,
 ) -> np.ndarray:
-    """Each mode's basis, on one axes a mode, with percentile intervals if given a bootstrap."""
+    """Each mode's basis, on one axes a mode, with percentile intervals if given a bootstrap.
+
+    Where the bootstrap is not `steady`, they are labelled as ranges of its replicates instead.
+    """
     axes = _draw_estimates(result, coords, axes)
     if isinstance(result, BootstrapResult):
+        kind = "interval" if result.steady else "range of replicates"
         for ax, limits in zip(axes, map(np.asarray, result.conf_int(level)), strict=True):
             for column, rows in enumerate(_rows(*limits.shape[:2])):
                 ax.hlines(rows, *limits[:, column].T, color=f"C{column}")
-            ax.set_xlabel(f"loading, with {100 * level:g}% interval")
+            ax.set_xlabel(f"loading, with {100 * level:g}% {kind}")
     return axes
 
 

@@ -121,21 +121,22 @@ def scipy_minimum(criterion, start):
 def pymanopt_minimum(criterion, start):
     """Conjugate gradients on one mode at a time, as the paper's supplement recommends."""
     optimizer = pymanopt.optimizers.ConjugateGradient(verbosity=0, min_gradient_norm=1e-6)
-    bases, value = list(start), np.inf
-    for _ in range(200):
+
+    def improve(bases, mode):
+        manifold = pymanopt.manifolds.Grassmann(*bases[mode].shape)
+        numpy = pymanopt.function.numpy(manifold)
+
+        def at(point):
+            return criterion([*bases[:mode], point, *bases[mode + 1 :]])
+
+        cost, gradient = numpy(lambda x: at(x)[0]), numpy(lambda x: at(x)[1][mode])
+        problem = pymanopt.Problem(manifold, cost, euclidean_gradient=gradient)
+        result = optimizer.run(problem, initial_point=bases[mode])
+        return result.point, result.cost
+
+    bases, value, previous = list(start), criterion(start)[0], np.inf
+    while previous - value > 1e-9:
         previous = value
-        for mode, basis in enumerate(bases):
-            manifold = pymanopt.manifolds.Grassmann(*basis.shape)
-
-            def at(point, mode=mode):
-                return criterion([*bases[:mode], point, *bases[mode + 1 :]])
-
-            numpy = pymanopt.function.numpy(manifold)
-            cost = numpy(lambda point: at(point)[0])
-            gradient = numpy(functools.partial(lambda point, m: at(point)[1][m], m=mode))
-            problem = pymanopt.Problem(manifold, cost, euclidean_gradient=gradient)
-            result = optimizer.run(problem, initial_point=basis)
-            bases[mode], value = result.point, result.cost
-        if previous - value < 1e-9:
-            break
+        for mode in range(len(bases)):
+            bases[mode], value = improve(bases, mode)
     return value

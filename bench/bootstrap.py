@@ -33,7 +33,7 @@ def criterion_of(data, fit, counts):
     return criterion, whiten
 
 
-def time_loop(minimum, data, fit, resamples):
+def time_loop(minimum, data, fit, resamples, repeats):
     """Each optimum, and seconds a replicate at the better BLAS thread count."""
 
     def loop():
@@ -43,7 +43,7 @@ def time_loop(minimum, data, fit, resamples):
     runs = []
     for threads in (1, None):
         with threadpool_limits(threads):
-            runs.append(timed(loop, repeats=2))
+            runs.append(timed(loop, repeats))
     values, seconds = min(runs, key=lambda run: run[1])
     return values, seconds / len(resamples)
 
@@ -79,9 +79,9 @@ def measure(name, seed, rate):
     searching = searched[1] / searched[0].replicates
 
     resamples = [boot.weights(b) for b in range(LOOP_REPLICATES[name])]
-    values, scipy = time_loop(baselines.scipy_minimum, data, fit, resamples)
+    values, scipy = time_loop(baselines.scipy_minimum, data, fit, resamples, 3)
     pymanopt = time_loop(
-        baselines.pymanopt_minimum, data, fit, resamples[: 1 + len(resamples) // 50]
+        baselines.pymanopt_minimum, data, fit, resamples[: 1 + len(resamples) // 50], 1
     )[1]
     gaps = np.empty(len(resamples))
     for b, counts in enumerate(resamples):

@@ -40,6 +40,7 @@ def permutation_test(
 
     The statistic is n times what the fitted bases gain in the criterion over no bases at all. Each
     shuffle gets the same search as the data, so the test is exact for any method and shrinkage.
+    That search is one round, unless the model sets `n_starts`: pure noise has endless local optima.
 
     Args:
         model: Any folding model.
@@ -54,6 +55,7 @@ def permutation_test(
     """
     require_folding_model(model, "permutation_test")
     replicates, key = as_count(replicates, "replicates"), as_key(key)
+    model = dataclasses.replace(model, n_starts=model.n_starts or model.default_starts)
     with precision_of(X, y, weights) as precision:
         study = study_of_repeated_rows(model, X, y, weights, groups, precision)
         shuffle = plan_shuffle(study.inputs.response, study.groups)

@@ -26,10 +26,12 @@ from .._boundary.precision import under_transformation
 # On a CPU a chunk should stay in cache, and all its lanes wait for the slowest. A few lanes are
 # still worth leaving the cache for, since they share their passes over any but tiny data.
 _CPU_TINY_DATA_BYTES = 2**17
-_CPU_CHUNK_BYTES = 2**22
-_CPU_LANES = range(16, 129)
+_CPU_CHUNK_BYTES = 7_000_000
+_CPU_LANES = range(16, 126)
 _CPU_LARGEST_CHUNK_BYTES = 2**27
 _ACCELERATOR_MEMORY_SHARE = 1 / 8
+# Sizes that divide the round counts which people ask for, so that few lanes go to waste.
+_SIZES = 1, 2, 4, 8, 16, 25, 50, 125, 250, 500, 1000, 2500, 5000, 12_500, 25_000, 50_000, 100_000
 _SECONDS_BEFORE_PROGRESS_BAR = 2
 
 
@@ -111,7 +113,7 @@ def available_cores() -> int:
 
 
 def _lanes(task: Task, wanted: int, on_cpu: bool, workers: int) -> int:
-    """Replicates in one device's chunk: a power of two, so that few shapes are ever compiled."""
+    """Replicates in one device's chunk: one of a few sizes, so that few shapes are compiled."""
     lane_bytes = task.working_bytes()
     most = device_memory() * _ACCELERATOR_MEMORY_SHARE / workers / lane_bytes
     if on_cpu:
@@ -119,7 +121,10 @@ def _lanes(task: Task, wanted: int, on_cpu: bool, workers: int) -> int:
         fewest = _CPU_LANES[0] if data_bytes > _CPU_TINY_DATA_BYTES else 1
         cached = np.clip(_CPU_CHUNK_BYTES / lane_bytes, fewest, _CPU_LANES[-1])
         most = min(most, cached, _CPU_LARGEST_CHUNK_BYTES / lane_bytes)
-    return 2 ** min(math.floor(math.log2(max(most, 1))), math.ceil(math.log2(wanted)))
+        if _CPU_LANES[0] * lane_bytes <= _CPU_CHUNK_BYTES:
+            wanted = _SIZES[-1]  # Spare lanes cost far less than compiling for another count.
+    fitting = [size for size in _SIZES if size <= max(most, 1)]
+    return next((size for size in fitting if size >= wanted), fitting[-1])
 
 
 def _allocate(chunk: PyTree[np.ndarray], count: int) -> PyTree[np.ndarray]:

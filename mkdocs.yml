@@ -12,6 +12,7 @@ nav:
   - saving.md
   - table-s1.md
   - performance.md
+  - accuracy.md
   - architecture.md
   - reference.md
 plugins:

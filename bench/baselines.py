@@ -1,4 +1,4 @@
-"""FLAD as a careful user would write it: NumPy moments, a closed-form gradient, a general solver."""
+"""FLAD as a careful user would write it: NumPy moments, a closed-form gradient and a solver."""
 
 import functools
 

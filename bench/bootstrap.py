@@ -75,14 +75,13 @@ def measure(name, seed, rate):
         timed(lambda: run(replicates=count, init=fit.bases), 1 if name == "wide" else 7)[1] / count
     )
     few = count if name == "small" else max(4, count // 4)
-    searched = timed(lambda: run(replicates=min(few, 8) if name == "wide" else few), 2)
+    searched = timed(lambda: run(replicates=min(few, 4) if name == "wide" else few), 2)
     searching = searched[1] / searched[0].replicates
 
     resamples = [boot.weights(b) for b in range(LOOP_REPLICATES[name])]
-    values, scipy = time_loop(baselines.scipy_minimum, data, fit, resamples, 3)
-    pymanopt = time_loop(
-        baselines.pymanopt_minimum, data, fit, resamples[: 1 + len(resamples) // 50], 1
-    )[1]
+    values, scipy = time_loop(
+        baselines.scipy_minimum, data, fit, resamples, 1 if name == "wide" else 3
+    )
     gaps = np.empty(len(resamples))
     for b, counts in enumerate(resamples):
         criterion, mapped = criterion_of(data, fit, counts)
@@ -93,15 +92,18 @@ def measure(name, seed, rate):
     yield "Replicates", count
     yield "jaxfold from one start, ms a replicate", f"{1e3 * ours:.3g}"
     yield "Its floor, ms", f"{1e3 * operations(data, fit, evaluations) / rate:.2g}"
-    yield "SciPy loop, ms", f"{1e3 * scipy:.3g}"
-    yield "pymanopt loop, ms", f"{1e3 * pymanopt:.4g}"
+    yield "SciPy loop, ms", f"{1e3 * scipy:.4g}"
     yield "**Ratio to SciPy**", f"**{scipy / ours:.3g}×**"
-    yield "Ratio to pymanopt", f"{pymanopt / ours:,.0f}×"
+    if name != "wide":  # There it takes half a minute a replicate.
+        some = resamples[: 1 + len(resamples) // 50]
+        pymanopt = time_loop(baselines.pymanopt_minimum, data, fit, some, 1)[1]
+        yield "pymanopt loop, ms", f"{1e3 * pymanopt:.4g}"
+        yield "Ratio to pymanopt", f"{pymanopt / ours:,.0f}×"
     yield (
         "Optima better / worse than SciPy's",
         f"{(gaps < -1e-6).sum()} / {(gaps > 1e-6).sum()} of {len(gaps)}",
     )
-    yield "Default search, ms a replicate", f"{1e3 * searching:.3g}"
+    yield "Default search, ms a replicate", f"{1e3 * searching:.4g}"
     yield "Its ratio to the one-start SciPy loop", f"{scipy / searching:.3g}×"
     yield "First call, compilation included, s", f"{first_call:.1f}"
     if name == "small":

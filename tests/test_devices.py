@@ -116,3 +116,11 @@ def test_default_fits_and_their_gradients_lower_for_cuda():
         return jf.FELAD((2, 1)).fit(X, y).bases[0].sum() + mixed.fit(X).coefficients.sum()
 
     assert assert_fit_for_a_gpu(lowered_for_cuda(jax.grad(loss), X))
+
+
+def test_checking_convergence_once_a_block_changes_no_answer(monkeypatch):
+    expected = jf.FLAD((2, 1)).fit(*standard())
+    monkeypatch.setattr("jaxfold._manifold.solver._trips_per_check", lambda: 4)
+    fit = jf.FLAD((2, 1), max_iterations=999).fit(*standard())  # A new setting compiles afresh.
+    assert (fit.n_iterations + 1) % 4 == 0
+    assert jf.subspace_distance(fit.bases, expected.bases) < 1e-8

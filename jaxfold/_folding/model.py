@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from .._boundary.bases import as_bases
 from .._boundary.labels import Labels
+from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of, under_transformation
 from .._model import Resampling
 from .._status import warn_unless_converged
@@ -83,6 +84,11 @@ class FoldingModel(Method):
         self, X: Data, y: Data, weights: Data, init: Any, precision: Precision
     ) -> Resampling:
         inputs = check_inputs(self, X, y, weights, precision)
+        require_memory(
+            3 * inputs.X.size * precision.dtype.itemsize,
+            f"Resampling X of shape {inputs.X.shape}",
+            "A bootstrap holds all the rows, though a fit need not. Resample a subset.",
+        )
         fit, survey = self._fit_inputs(inputs, init, None, precision)
         survey = survey or self._survey(inputs, precision)
         if survey.sample is None:

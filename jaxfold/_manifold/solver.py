@@ -1,5 +1,6 @@
 """Riemannian L-BFGS from several starts at once, with one evaluation a loop trip."""
 
+import functools
 from typing import NamedTuple
 
 import chex
@@ -95,7 +96,10 @@ def minimise(
         return jax.vmap(lambda lane: _step(criterion, shapes, polish, lane, trip))(lanes), trip + 1
 
     lanes = jax.vmap(lambda start: _first_lane(stack(start)))(starts)
-    lanes, trips = jax.lax.while_loop(unfinished, advance, (lanes, jnp.int32(0)))
+    body = advance
+    if (block := _trips_per_check()) > 1:
+        body = functools.partial(jax.lax.fori_loop, 0, block, lambda _, state: advance(state))
+    lanes, trips = jax.lax.while_loop(unfinished, body, (lanes, jnp.int32(0)))
     best = jnp.argmin(best_of(lanes)) if len(lanes.value) > 1 else 0
     point, direction, value, status = (
         field[best] for field in (lanes.point, lanes.direction, lanes.value, lanes.status)
@@ -107,6 +111,11 @@ def minimise(
     value = jnp.where(status == Status.NOT_FINITE, jnp.nan, value)
     unanimous = jnp.all(lanes.value < value + 1e-4)
     return Solution(unstack(point, shapes), value, status, trips - 1, unanimous)
+
+
+def _trips_per_check() -> int:
+    """An accelerator waits for the host at every check, but not inside a loop of fixed length."""
+    return 1 if jax.default_backend() == "cpu" else 4
 
 
 def value_noise(dtype: jnp.dtype) -> float:

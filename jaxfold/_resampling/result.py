@@ -191,7 +191,8 @@ class BootstrapResult(Result):
             figures = {name: values for name, values in figures.items() if name == "std. error"}
             notes.append(
                 f"Beyond {_STEADY_DEGREES}°, bootstrap intervals and p-values flatter the largest "
-                "loadings, so they are left out. permutation_test and level_test hold their level."
+                "loadings, so they are left out. conf_int() and p_values() still give them; "
+                "permutation_test and level_test hold their level."
             )
         return {name: v for name, v in figures.items() if not np.isnan(v).all()}, notes
 

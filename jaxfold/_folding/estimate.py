@@ -4,9 +4,7 @@
 serves a whole grid of dimensions.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,7 +16,6 @@ from .._algebra.tensor import contract, kron
 from .._boundary.compiled import compiled
 from .._manifold.criterion import Criterion
 from .._manifold.grassmann import orthonormal, positive
-from .._manifold.implicit import as_optimum
 from .._manifold.search import Effort, best_optimum
 from .._manifold.solver import Solution, Starts, minimise
 from .._status import Status
@@ -159,55 +156,3 @@ def _canonical_rotations(bases: Matrices, total: Float[Array, "d d"]) -> Matrice
         turned = jax.lax.stop_gradient(_rotate(basis, rotation))
         rotations.append(rotation * jnp.sign(jnp.sum(positive(turned) * turned, 0, keepdims=True)))
     return tuple(rotations)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def differentiable_estimate(
-    surveyor: Callable[..., Survey],
-    data: tuple[Any, ...],
-    method: Method,
-    init: Matrices | None,
-    key: PRNGKeyArray | None,
-) -> FoldingFit:
-    """`estimate` on `surveyor(*data)`, with implicit derivatives in the data and the shrinkage."""
-    return _differentiable(surveyor, (method, data), init, key)
-
-
-def _solve(
-    surveyor: Callable[..., Survey], inputs: Any, init: Matrices | None, key: PRNGKeyArray | None
-) -> FoldingFit:
-    method, data = inputs
-    return estimate(method, surveyor(*data), jnp.array(method.dims, jnp.int32), init, key)
-
-
-_differentiable = jax.custom_jvp(_solve, nondiff_argnums=(0,))
-
-
-@_differentiable.defjvp
-def _(
-    surveyor: Callable[..., Survey], primals: Any, tangents: Any
-) -> tuple[FoldingFit, FoldingFit]:
-    if not (method := primals[0][0]).differentiable:
-        raise ValueError(
-            f"{type(method).__name__} has no derivative: its criterion is not smooth at the "
-            "optimum. Use another method, or wrap its inputs in jax.lax.stop_gradient."
-        )
-    fit = _differentiable(surveyor, *primals)
-
-    def rebuild(inputs: Any) -> FoldingFit:
-        method, data = inputs
-        survey, dims = surveyor(*data), jnp.array(method.dims, jnp.int32)
-        statistics = statistics_of(method, survey, dims)
-        criterion = method.criterion(statistics)
-        found: Any = jax.lax.stop_gradient(fit)
-        point = tuple(map(orthonormal, criterion.coordinates.point(found.bases)))
-        point, value = as_optimum(criterion, point, jax.lax.stop_gradient(criterion)(point))
-        solution = Solution(point, value, found.status, found.n_iterations)
-        return finish(method, survey, statistics, dims, criterion, solution)
-
-    # In reverse mode this keeps a failed lane's NaN out of data that other lanes share.
-    usable = fit.status <= Status.MAX_ITERATIONS
-    changes = jax.tree.map(
-        lambda t: t if t.dtype == jax.dtypes.float0 else jnp.where(usable, t, 0), tangents[0]
-    )
-    return fit, jax.jvp(rebuild, primals[:1], (changes,))[1]

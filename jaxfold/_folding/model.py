@@ -15,7 +15,8 @@ from .._model import Resampling
 from .._status import warn_unless_converged
 from .._types import Data
 from .covariance_form import ClassMoments
-from .estimate import differentiable_estimate, estimate
+from .derivatives import differentiable_estimate
+from .estimate import estimate
 from .inputs import Inputs, check_dims, check_inputs
 from .method import Findings, Method
 from .moments import centred

@@ -9,6 +9,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._algebra.definite import identity_like, inverse_root
+from .._algebra.orders import differentiable_up_to
 from .._algebra.tensor import matmul
 from .._types import Matrices
 from .problem import Factors
@@ -48,6 +49,9 @@ def log_density(residuals: Tensors, covariance: Covariance) -> Float[Array, " n"
 
 def density_terms(residuals: Tensors, covariance: Covariance) -> tuple[Array, Float[Array, " n"]]:
     """log|V| and each subject's e'V⁻¹e."""
+    if covariance.random is not None:
+        refusal = "The mixed density has only two derivatives in its covariances and designs."
+        covariance = differentiable_up_to(2, refusal, covariance)
     whiteners = covariance._replace(core=()).factors().whiteners
     white, log_determinant = contract(residuals, whiteners), separable_log_determinant(whiteners)
     if covariance.random is None:

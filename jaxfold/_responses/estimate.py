@@ -10,6 +10,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int
 
 from .._algebra.definite import diagonal, identity_like
+from .._algebra.orders import differentiable_up_to
 from .._algebra.tensor import outer
 from .._status import Status
 from .._types import Matrices
@@ -55,7 +56,8 @@ def estimate(Y: Tensors, layout: Layout, settings: Settings) -> Estimate:
     failed = (found.status == Status.NOT_FINITE) | _is_rounding(factors, standard, offset)
 
     # The same again on live values. The compiler drops whatever is not differentiated.
-    Y, layout = constant_unless(~failed, (Y, layout))
+    refusal = "A fit to tensor responses has first derivatives only."
+    Y, layout = differentiable_up_to(1, refusal, constant_unless(~failed, (Y, layout)))
     standard, basis = orthonormalise(layout)
     centred = Y - standard.mean(offset)
     responses = with_derivatives_of(

@@ -89,3 +89,15 @@ def test_mini_batches_reach_the_likelihood_of_fit():
     # The gain over the model without signal is −n F / 2.
     reached = jf.flad_objective(jax.tree.map(np.asarray, bases), jf.class_moments(X, y, 3))
     assert reached == pytest.approx(MODEL.fit(X, y).objective, rel=0.01)
+
+
+def test_second_derivative_through_a_fit(x64):
+    rng = np.random.default_rng(0)
+    start, moves, shifts = MODEL.fit(X, y).bases, rng.standard_normal(X.shape), rng.random(120)
+
+    def fitted(t):
+        fit = MODEL.fit(X + t * moves, y, weights=1 + t * shifts, init=start)
+        return jnp.append(fit.bases[0], fit.log_likelihood / 120)
+
+    both = jax.jit(lambda t: jax.jvp(jax.jacfwd(fitted), (t,), (1.0,)))
+    np.testing.assert_allclose(both(0.0)[1], (both(1e-5)[0] - both(-1e-5)[0]) / 2e-5, atol=1e-4)

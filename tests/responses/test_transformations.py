@@ -124,3 +124,19 @@ def test_parametric_bootstrap_agrees_with_asymptotic_errors():
     assert "random_covariances" in boot.summary()
     with pytest.raises(ValueError, match="weights must be 0 or 1"):
         jf.bootstrap(model, Y, weights=np.full(60, 2), **options)
+
+
+def test_derivatives_that_would_be_wrong_are_refused():
+    Y = np.random.default_rng(0).standard_normal((30, 3, 2))
+
+    def density(scale):
+        random, noise = (np.eye(3, 1), np.eye(2, 1)), (scale * jnp.eye(3), np.eye(2))
+        return jf.tensor_mixed_log_density(Y, 0.0, random, (np.eye(1), np.eye(1)), noise).sum()
+
+    def fitted(scale):
+        return jf.TensorNormal().fit(scale * jnp.asarray(Y)).log_likelihood
+
+    with pytest.raises(ValueError, match="only two derivatives"):
+        jax.eval_shape(jax.grad(jax.grad(jax.grad(density))), 1.0)
+    with pytest.raises(ValueError, match="first derivatives only"):
+        jax.eval_shape(jax.grad(jax.grad(fitted)), 1.0)

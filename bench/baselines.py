@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pymanopt
-from scipy import linalg, optimize
+from scipy import optimize
 
 
 def resample(X, y, slices, counts):
@@ -48,59 +48,6 @@ def covariance_criterion(X, y):
         return weights @ np.linalg.slogdet(folded)[1], chain_rule(gradient, bases)
 
     return criterion
-
-
-def matrix_free_criterion(X, y, alpha):
-    """The shrunk criterion for two modes, in coordinates that whiten the target.
-
-    Returns it with the whiteners. The target is the library's: two ridged flip-flop sweeps
-    from balanced cell variances. Its widening of sparse levels does nothing on the data used here.
-    """
-    (n, p, q), classes = X.shape, [np.flatnonzero(y == k) for k in np.unique(y)]
-    shares = np.array([len(rows) / n for rows in classes])
-    means = np.array([X[rows].mean(0) for rows in classes])
-    residuals = X - means[np.unique(y, return_inverse=True)[1]]
-    variances, right = np.einsum("npq,npq->pq", residuals, residuals) / n, np.ones(q)
-    for _ in range(10):
-        right = p / (q / (variances @ right) @ variances)
-
-    def whitener(fibres):
-        covariance, size = fibres @ fibres.T / fibres.shape[1], len(fibres)
-        ridge = max(0.01, size / (size + fibres.shape[1] * (n - 1) / n))
-        covariance = (1 - ridge) * covariance + ridge * np.diag(np.diag(covariance))
-        return linalg.solve_triangular(np.linalg.cholesky(covariance), np.eye(size), lower=True).T
-
-    unfolded = np.ascontiguousarray(residuals.transpose(1, 0, 2))
-    scaled = unfolded * np.sqrt(right)
-    for sweep in range(2):
-        first = whitener(scaled.reshape(p, -1))
-        second = whitener((first.T @ unfolded.reshape(p, -1)).reshape(-1, q).T)
-        scaled = unfolded.reshape(-1, q) @ second if sweep == 0 else None
-    flat = X.reshape(-1, q)
-
-    def criterion(point):
-        left, right = first @ point[0], second @ point[1]
-        half = (flat @ right).reshape(n, p, -1)
-        z = (left.T @ half).reshape(n, -1)
-        grams = [u.T @ u for u in point]
-        target, centred = np.kron(*grams), z - z.mean(0)
-        within = [z[rows] - z[rows].mean(0) for rows in classes]
-        folded = [(1 - alpha) * r.T @ r / len(r) + alpha * target for r in within]
-        total = centred.T @ centred / n + alpha * (target - sum(r.T @ r for r in within) / n)
-        inverses, inverse = np.linalg.inv(folded), np.linalg.inv(total)
-        dz = -2 * centred @ inverse / n
-        for rows, r, inverted in zip(classes, within, inverses, strict=True):
-            dz[rows] += 2 * r @ ((1 - alpha) * inverted + alpha * inverse) / n
-        dz = dz.reshape(n, left.shape[1], -1)
-        dgrams = chain_rule(alpha * (np.tensordot(shares, inverses, 1) - inverse), grams)
-        gradients = [
-            first.T @ np.einsum("npb,nab->pa", half, dz, optimize=True),
-            second.T @ (flat.T @ (left @ dz).reshape(n * p, -1)),
-        ]
-        value = shares @ np.linalg.slogdet(folded)[1] - np.linalg.slogdet(total)[1]
-        return value, [g + 2 * u @ d for g, u, d in zip(gradients, point, dgrams, strict=True)]
-
-    return criterion, (first, second)
 
 
 def scipy_minimum(criterion, start):

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import jaxfold as jf
 
-from . import baselines
+from . import baselines, baselines_wide
 from .workloads import timed, workload
 
 KEY = jax.random.key(0)
@@ -23,14 +23,9 @@ def criterion_of(data, fit, counts):
     X, y = baselines.resample(data.X, data.y, data.settings.get("slices"), counts)
     if fit.shrinkage == 0:
         return baselines.covariance_criterion(X, y), list
-    criterion, whiteners = baselines.matrix_free_criterion(X, y, fit.shrinkage)
-
-    def whiten(bases):
-        return [
-            np.linalg.qr(np.linalg.solve(*pair)).Q for pair in zip(whiteners, bases, strict=True)
-        ]
-
-    return criterion, whiten
+    envelope = isinstance(fit.model, jf.FELAD)
+    criterion = baselines_wide.felad_criterion if envelope else baselines_wide.flad_criterion
+    return criterion(X, y, fit.shrinkage)
 
 
 def time_loop(minimum, data, fit, resamples, repeats):
@@ -46,6 +41,17 @@ def time_loop(minimum, data, fit, resamples, repeats):
             runs.append(timed(loop, repeats))
     values, seconds = min(runs, key=lambda run: run[1])
     return values, seconds / len(resamples)
+
+
+def gaps_to(values, data, boot, resamples):
+    """The baseline's criterion at jaxfold's optima, less that at its own."""
+    problems = (criterion_of(data, boot.fit, counts) for counts in resamples)
+    found = [f(mapped([x[b] for x in boot.bases]))[0] for b, (f, mapped) in enumerate(problems)]
+    return found - values
+
+
+def tally(gaps):
+    return f"{(gaps < -1e-6).sum()} / {(gaps > 1e-6).sum()} of {len(gaps)}"
 
 
 def matrix_product_rate():
@@ -82,10 +88,7 @@ def measure(name, seed, rate):
     values, scipy = time_loop(
         baselines.scipy_minimum, data, fit, resamples, 1 if name == "wide" else 3
     )
-    gaps = np.empty(len(resamples))
-    for b, counts in enumerate(resamples):
-        criterion, mapped = criterion_of(data, fit, counts)
-        gaps[b] = criterion(mapped([basis[b] for basis in boot.bases]))[0] - values[b]
+    gaps = gaps_to(values, data, boot, resamples)
     refits = [model.fit(data.X, data.y, weights=w, init=fit.bases) for w in resamples[:8]]
     evaluations = np.mean([refit.n_iterations for refit in refits])
 
@@ -101,7 +104,7 @@ def measure(name, seed, rate):
         yield "Ratio to pymanopt", f"{pymanopt / ours:,.0f}×"
     yield (
         "Optima better / worse than SciPy's",
-        f"{(gaps < -1e-6).sum()} / {(gaps > 1e-6).sum()} of {len(gaps)}",
+        tally(gaps),
     )
     yield "Default search, ms a replicate", f"{1e3 * searching:.4g}"
     yield "Its ratio to the one-start SciPy loop", f"{scipy / searching:.3g}×"
@@ -109,6 +112,22 @@ def measure(name, seed, rate):
     if name == "small":
         many = timed(lambda: run(replicates=100_000, init=fit.bases), 2)[1]
         yield "100,000 replicates, s", f"{many:.2f} ({scipy * 100_000 / many:.0f}×)"
+
+
+def measure_felad(seed):
+    """FELAD on the wide workload."""
+    data, count = workload("wide", seed), 16
+    model = jf.FELAD(**data.settings)
+    fit = model.fit(data.X, data.y)
+    options = {"replicates": count, "key": KEY, "init": fit.bases, "progress": False}
+    boot, seconds = timed(lambda: jf.bootstrap(model, data.X, data.y, **options), 2)
+    resamples = [boot.weights(b) for b in range(4)]
+    values, scipy = time_loop(baselines.scipy_minimum, data, fit, resamples, 1)
+    gaps = gaps_to(values, data, boot, resamples)
+    return (
+        f"FELAD on wide: {seconds / count:.2f} s a replicate against {scipy:.2f} s for SciPy, "
+        f"{scipy * count / seconds:.1f}×. Optima better / worse: {tally(gaps)}."
+    )
 
 
 def main():
@@ -121,6 +140,8 @@ def main():
     device = jax.devices()[0].device_kind
     print(f"JAX {jax.__version__} on {device}; matrix products at {rate / 1e9:.0f} GFLOP/s\n")
     print(tabulate(rows, ["", *arguments.workloads], "github", disable_numparse=True))
+    if "wide" in arguments.workloads:
+        print(f"\n{measure_felad(arguments.seed)}")
 
 
 if __name__ == "__main__":

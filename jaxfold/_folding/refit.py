@@ -56,9 +56,8 @@ class FoldingRefit(Refit):
                 entries += (n_classes + 4) * (2 * p + sum(size**2 for size in shape))
         else:
             entries = (n_classes + 1) * (3 * p * p + evaluations * p * d)
-        entries += (n_classes + 4) * n + starts * 40 * len(shape) * max(shape) * max(
-            self.method.dims
-        )
+        solver = 40 * starts * len(shape) * max(shape) * max(self.method.dims)
+        entries += (n_classes + 4) * n + solver
         return (entries + self.method.extra_entries(n, starts)) * self.sample.rows.dtype.itemsize
 
     def _form_maker(self) -> Callable[[Sample], Form]:

@@ -32,7 +32,7 @@ def whiteners_of(residuals):
 
 def project(X, left, right):
     """The folded rows, and a function from their gradient to those of the bases."""
-    (n, p, q), flat = X.shape, X.reshape(-1, X.shape[2])
+    (n, p, _), flat = X.shape, X.reshape(-1, X.shape[2])
     half = (flat @ right).reshape(n, p, -1)
 
     def pull_back(dz):

@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
@@ -19,6 +18,7 @@ from threadpoolctl import threadpool_limits
 import jaxfold as jf
 
 from . import rivals_numpy
+from .workloads import timed
 
 REPLICATES = 1000
 BASELINE_REPLICATES = 200
@@ -31,16 +31,6 @@ MODELS = {
     "DCOV": jf.FoldedDCOV((1, 1)),
     "MAVE": jf.FoldedMAVE((1, 1)),
 }
-
-
-def timed(function, repeats=1):
-    """The result, and the shortest time in seconds."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = function()
-        times.append(time.perf_counter() - start)
-    return result, min(times)
 
 
 def baseline(name, data, boot):

@@ -14,7 +14,7 @@ from tabulate import tabulate
 
 import jaxfold as jf
 
-REPLICATES = 19  # The fewest with which a p-value can reach 5%
+REPLICATES = 99
 BOOTSTRAP_REPLICATES = 128
 
 

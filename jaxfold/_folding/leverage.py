@@ -30,7 +30,11 @@ def leverages(statistics: Statistics, standardised: Float[Array, "n d"]) -> Floa
     sizes = statistics.form.counts[sample.response.labels(sample.weights)]
     shares = (1 + jnp.sum(standardised**2, axis=1)) * reciprocal(sizes)
     unshrunk = 1 if statistics.intensity is None else 1 - statistics.intensity
-    return jnp.minimum(unshrunk * shares, _LARGEST_LEVERAGE)
+    return capped(unshrunk * shares)
+
+
+def capped(leverages: Float[Array, " n"]) -> Float[Array, " n"]:
+    return jnp.minimum(leverages, _LARGEST_LEVERAGE)
 
 
 def times_by_class(

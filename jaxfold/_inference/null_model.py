@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._algebra.definite import diagonal, inverse, inverse_root, padded
 from .._algebra.tensor import kron, matmul, reciprocal
-from .._folding.leverage import leverages, standardised_rows, times_by_class
+from .._folding.leverage import capped, leverages, standardised_rows, times_by_class
 from .._folding.moments import Sample
 from .._folding.row_form import fold_rows
 from .._folding.statistics import Statistics
@@ -48,15 +48,30 @@ def null_model(statistics: Statistics, bases: Matrices, envelope: bool) -> NullM
     assert sample is not None
     rows = sample.rows - matmul(form.shares, form.offsets)[None]
     folded, means = fold_rows(rows, bases).T, fold_rows(form.deviations, bases).T
-    if envelope:
-        loadings = kron(bases).T
-    else:
-        gram = matmul(folded.T, folded)
-        loadings = matmul(inverse(padded(gram, diagonal(gram) == 0)), matmul(folded.T, rows))
+    gram = matmul(folded.T, folded)
+    regressors = matmul(folded, inverse(padded(gram, diagonal(gram) == 0)))
+    loadings = kron(bases).T if envelope else matmul(regressors.T, rows)
     covariances = statistics.scatter()(bases)[:-1]
     roots = matmul(inverse_root(covariances).mT, covariances)
-    # An outlier has inflated the spread that it was divided by, as it will again in a replicate.
+
+    # The fit has drawn each outlier in, and will do so again in a replicate. Left uncorrected,
+    # the replicates would have lighter tails than the data.
     standardised = standardised_rows(statistics, bases)
-    restored = standardised * jax.lax.rsqrt(1 - leverages(statistics, standardised))[:, None]
-    restored *= jnp.sqrt(jnp.sum(standardised**2) * reciprocal(jnp.sum(restored**2)))
-    return NullModel(restored, rows - matmul(folded, loadings), means, roots, loadings)
+    standardised = _stretched(standardised, jax.lax.rsqrt(1 - leverages(statistics, standardised)))
+    slopes = _fitted_slopes(statistics, bases, envelope) * jnp.sum(regressors * folded, axis=1)
+    residuals = _stretched(rows - matmul(folded, loadings), 1 / (1 - capped(slopes)))
+    return NullModel(standardised, residuals, means, roots, loadings)
+
+
+def _fitted_slopes(statistics: Statistics, bases: Matrices, envelope: bool) -> Float[Array, ""]:
+    """How many parameters tie the rest to the folded part, as a share of a full regression's."""
+    ranks = statistics.target.support.ranks.astype(bases[0].dtype)
+    dims = jnp.stack([jnp.sum(basis**2) for basis in bases]).round()
+    regression = dims.prod() * (ranks.prod() - dims.prod())
+    return jnp.sum(dims * (ranks - dims)) * reciprocal(regression) + (0 if envelope else 1)
+
+
+def _stretched(rows: Float[Array, "n size"], factors: Float[Array, " n"]) -> Float[Array, "n size"]:
+    """Each row times its factor, and all scaled back to the same sum of squares."""
+    stretched = rows * factors[:, None]
+    return stretched * jnp.sqrt(jnp.sum(rows**2) * reciprocal(jnp.sum(stretched**2)))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._algebra.definite import identity_like, inverse_root
-from .._algebra.tensor import kron, matmul, outer
+from .._algebra.tensor import kron, matmul, outer, stored
 from .._types import Matrices
 from .expectation import CoreExpectation, Expectation, ModeScatter, Responses
 from .least_squares import common_coefficients
@@ -65,7 +65,7 @@ class PooledResponses(Responses):
             if layout.random is None:
                 return gram(rest, weights), None
             rest, cores = _split(rest, layout.random)
-            scaled = weighted(weights, cores).T
+            scaled = stored(weighted(weights, cores).T)
             core_sums = jnp.concatenate([matmul(scaled, rest), matmul(scaled, cores)], axis=1)
             return gram(rest, weights), core_sums.T
 
@@ -104,10 +104,10 @@ class PooledResponses(Responses):
         gram = kron(products([design.T for design in designs], scorers))
 
         # All that follows is linear in the 2q numbers y = (a×{B'E⁻¹}, b).
-        p = len(scorer)
-        extra = jnp.concatenate([matmul(rest, scorer), cores], axis=1)
-        cross = jnp.concatenate([matmul(scorer.T, self.scatter).T, self.core_sums[:p]], axis=1)
-        top = matmul(scorer.T, cross)
+        p, scoring = len(scorer), stored(scorer.T)
+        extra = jnp.concatenate([combine(rest, scorer), cores], axis=1)
+        cross = jnp.concatenate([stored(matmul(scoring, self.scatter)).T, self.core_sums[:p]], axis=1)
+        top = matmul(scoring, cross)
         bottom = jnp.concatenate([top[:, len(gram) :].T, self.core_sums[p:]], axis=1)
         summary = jnp.concatenate([top, bottom]) + matmul(extra.T, extra)
 
@@ -135,10 +135,9 @@ class _PooledNoise(Expectation):
     whiteners: Matrices
 
     def deviance(self) -> Float[Array, ""]:
-        first, *later = (precision.ravel() for precision in squares(self.whiteners))
-        distance = jnp.sum(
-            combine(first[None], self.paired)[0] * (outer(later).ravel() if later else 1)
-        )
+        precisions = squares(self.whiteners)
+        # The first product of the next sweep is the same, and the compiler shares it.
+        distance = jnp.sum(precisions[0] * _partial_trace(self.paired, 0, precisions))
         distance += jnp.sum(contract(self.extra_rows, self.whiteners) ** 2)
         return distance + self.count * separable_log_determinant(self.whiteners)
 
@@ -207,7 +206,7 @@ class _PooledMixed(CoreExpectation):
 
 def _split(rows: Float[Array, "n p"], random: Stacks) -> tuple[Array, Array]:
     design = kron([stack[0] for stack in random])
-    cores = matmul(rows, design)
+    cores = combine(rows, design)
     return rows - matmul(cores, design.T), cores
 
 

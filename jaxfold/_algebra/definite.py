@@ -71,8 +71,13 @@ def log_det_and_inverse(matrices: Stack) -> Pair:
 def _(primals: tuple[Stack], tangents: tuple[Stack]) -> tuple[Pair, Pair]:
     (change,) = tangents
     value, inverted = log_det_and_inverse(*primals)
-    inverse_change = -matmul(inverted, matmul(change, inverted))
+    inverse_change = -_product(inverted, _product(change, inverted))
     return (value, inverted), (jnp.sum(inverted * change, axis=(-2, -1)), inverse_change)
+
+
+def _product(left: Stack, right: Stack) -> Stack:
+    flat = (matrices.reshape(-1, *left.shape[-2:]) for matrices in (left, right))
+    return contract("kab,kbc->kac", *flat).reshape(left.shape)
 
 
 def _sweep(k: Array, state: Pair) -> Pair:

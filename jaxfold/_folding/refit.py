@@ -56,7 +56,8 @@ class FoldingRefit(Refit):
                 entries += (n_classes + 4) * (2 * p + sum(size**2 for size in shape))
         else:
             entries = (n_classes + 1) * (3 * p * p + evaluations * p * d)
-        solver = 40 * starts * len(shape) * max(shape) * max(self.method.dims)
+        widest = max(self.method.dims)
+        solver = (40 + 2 * widest) * starts * len(shape) * max(shape) * widest
         entries += (n_classes + 4) * n + solver
         return (entries + self.method.extra_entries(n, starts)) * self.sample.rows.dtype.itemsize
 

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from .._algebra.tensor import contract
 from .._types import Matrices
+from .curvature import Curvature
 
 Scalar = Float[Array, ""]
 
@@ -38,8 +39,8 @@ class Criterion(eqx.Module):
     coordinates: Coordinates
 
     @abc.abstractmethod
-    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
-        """The value, and a rough positive guess at the Hessian's diagonal, shaped like `point`."""
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Curvature]:
+        """The value, and a rough guess at the Hessian."""
 
     def __call__(self, point: Matrices) -> Scalar:
         return self.evaluate(point)[0]

@@ -14,14 +14,9 @@ Stacked = Float[Array, "modes p d"]
 """All modes' bases, padded with zeros to one shape, so that each step is one array operation."""
 
 
-def stack(matrices: Sequence[Basis], fill: float = 0) -> Stacked:
+def stack(matrices: Sequence[Basis]) -> Stacked:
     p, d = (max(matrix.shape[axis] for matrix in matrices) for axis in (0, 1))
-    return jnp.stack(
-        [
-            jnp.pad(m, ((0, p - m.shape[0]), (0, d - m.shape[1])), constant_values=fill)
-            for m in matrices
-        ]
-    )
+    return jnp.stack([jnp.pad(m, ((0, p - m.shape[0]), (0, d - m.shape[1]))) for m in matrices])
 
 
 def unstack(stacked: Stacked, shapes: Sequence[tuple[int, ...]]) -> Matrices:

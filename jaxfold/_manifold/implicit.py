@@ -6,6 +6,7 @@ from jax.scipy.sparse.linalg import cg
 
 from .._types import Matrices
 from .criterion import Criterion, Scalar
+from .curvature import soften, softness_of
 from .grassmann import Stacked, horizontal, stack, unstack
 
 _Optimum = tuple[Matrices, Scalar]
@@ -15,7 +16,7 @@ def solve_hessian(criterion: Criterion, optimum: Matrices, right: Matrices) -> M
     """H⁻¹ `right`, for the Hessian among the directions that change the spans."""
     shapes, point = [basis.shape for basis in optimum], stack(optimum)
     _, hessian_times = jax.linearize(jax.grad(criterion), optimum)
-    softness = 1 / stack(criterion.evaluate(optimum)[1], fill=1)
+    softness = softness_of(criterion.evaluate(optimum)[1])
 
     def project(direction: Stacked) -> Stacked:
         return horizontal(point, direction)
@@ -24,7 +25,7 @@ def solve_hessian(criterion: Criterion, optimum: Matrices, right: Matrices) -> M
         return project(stack(hessian_times(unstack(project(direction), shapes))))
 
     def precondition(residual: Stacked) -> Stacked:
-        return project(softness * project(residual))
+        return project(soften(softness, project(residual)))
 
     tolerance = float(jnp.finfo(point.dtype).eps) ** (2 / 3)
 

@@ -5,6 +5,7 @@ applies R⁻¹S. Keeping that product up to date makes the recursion four matrix
 makes the order of the stored pairs irrelevant.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -41,10 +42,10 @@ def remember(
     )
 
 
-def solve(memory: Memory, gradient: Vector, initial: Vector) -> Vector:
-    """The inverse Hessian times `gradient`, built on the diagonal `initial` one."""
+def solve(memory: Memory, gradient: Vector, initial: Callable[[Vector], Vector]) -> Vector:
+    """The inverse Hessian times `gradient`, built on the `initial` one."""
     first = _dots(memory.solved_steps, gradient)
-    guess = initial * (gradient - _combine(first, memory.changes))
+    guess = initial(gradient - _combine(first, memory.changes))
     second = memory.curvatures * first - _dots(memory.changes, guess)
     return guess + _combine(second, memory.solved_steps)
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from .._algebra.lanes import lane_by_lane
 from .._algebra.tensor import contract, einsum
 from .._status import Status
 from .criterion import Criterion
@@ -86,7 +87,8 @@ def best_optimum(
     nothing = Solution(
         point, jnp.array(jnp.nan, dtype), zero + Status.NOT_FINITE.value, zero, jnp.array(False)
     )
-    return jax.lax.while_loop(unfinished, advance, (zero, nothing, jnp.array(False)))[1]
+    first = zero, nothing, jnp.array(False)
+    return lane_by_lane(lambda: jax.lax.while_loop(unfinished, advance, first)[1], heavy=True)
 
 
 def _fresh(frames: Float[Array, "frames p p"], recipe: Recipe) -> Float[Array, "lanes pool p d"]:

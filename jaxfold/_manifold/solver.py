@@ -8,10 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._algebra.definite import identity_like
+from .._algebra.lanes import lane_by_lane
 from .._status import Status
 from .._types import Matrices
 from . import lbfgs
 from .criterion import Criterion, Scalar
+from .curvature import soften, softness_of
 from .grassmann import Stacked, horizontal, orthonormalise, stack, unstack
 
 _PAIRS = 6
@@ -75,6 +78,17 @@ def minimise(
     """
     chex.assert_rank(starts, 3)
     chex.assert_equal_shape_prefix(starts, 1)
+    descend = functools.partial(_descend, criterion, starts, max_iterations, polish, to_beat)
+    return lane_by_lane(descend, heavy=len(starts[0]) > 1)
+
+
+def _descend(
+    criterion: Criterion,
+    starts: Starts,
+    max_iterations: int | Int[Array, ""],
+    polish: int,
+    to_beat: Scalar | None,
+) -> Solution:
     shapes = [start.shape[1:] for start in starts]
     noise = value_noise(starts[0].dtype)
 
@@ -143,10 +157,10 @@ def _step(
     trial = orthonormalise(lane.point + step)
     evaluate = jax.value_and_grad(criterion.evaluate, has_aux=True)
     (value, curvature), gradient = evaluate(unstack(trial, shapes))
-    gradient, softness = stack(gradient), 1 / stack(curvature, fill=1)
+    gradient, softness = stack(gradient), softness_of(curvature)
 
     change = gradient - lane.gradient
-    bend, stiffness = jnp.sum(step * change), jnp.sum(change * change * softness)
+    bend, stiffness = jnp.sum(step * change), jnp.sum(change * soften(softness, change))
     finite, first = jnp.isfinite(value + stiffness), trip == 0
     # Where values no longer resolve the decrease, the slopes at the two ends still do.
     descends = jnp.where(
@@ -166,8 +180,10 @@ def _step(
     value = jax.lax.select(accepted, value, lane.value)
     gradient = jnp.where(accepted, gradient, lane.gradient)
 
-    initial = scale * jnp.where(finite, softness, 1)
-    direction = lbfgs.solve(memory, gradient.ravel(), initial.ravel())
+    initial = scale * jnp.where(finite, softness, identity_like(softness))
+    direction = lbfgs.solve(
+        memory, gradient.ravel(), lambda v: soften(initial, v.reshape(point.shape)).ravel()
+    )
     direction = -horizontal(point, direction.reshape(point.shape))
     decrement = jnp.abs(jnp.sum(direction * gradient))
 

@@ -16,9 +16,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._algebra.definite import diagonal, padded
+from ..._algebra.definite import diagonal, identity_like, padded
 from ..._algebra.tensor import contract, kron, matmul
 from ..._manifold.criterion import Coordinates, Criterion, Scalar
+from ..._manifold.curvature import Curvature, by_mode
 from ..._manifold.search import Frames
 from ..._types import Matrices
 from ..moments import Sample
@@ -26,7 +27,6 @@ from ..response import Classes
 from ..row_form import fold_rows
 from ..statistics import Statistics
 from ..target import whitened
-from .flad import by_column
 from .pairs import map_blocks, squared_distances
 from .unsliced import NoisyCovariance, UnslicedModel, outcomes, sample_of, shares_of, standardised
 
@@ -110,12 +110,12 @@ class _DCOVCriterion(Criterion):
             metric = padded(gram * self.unit**2, diagonal(gram) == 0)
         return standardised(fold_rows(self.rows, bases), metric), metric
 
-    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Curvature]:
         index, metric = self.index(point)
         noise = self.noise + self.rounding**2
         value = _rounded_covariance(index, self.distances, noise) / self.distances.unit
-        curvature = (jnp.abs(value) + _CURVATURE_FLOOR) * jnp.ones_like(diagonal(metric))
-        return -value, by_column(curvature / (2 * len(metric)), point)
+        curvature = (jnp.abs(value) + _CURVATURE_FLOOR) * identity_like(metric)
+        return -value, by_mode(curvature / (2 * len(metric)), point)
 
 
 class FoldedDCOV(UnslicedModel):

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._algebra.definite import diagonal, log_det, padded
+from ..._algebra.definite import diagonal, identity_like, inverse, log_det, padded
 from ..._algebra.tensor import contract, einsum, kron, matmul, reciprocal
 from ..._manifold.criterion import Coordinates, Criterion, Scalar
+from ..._manifold.curvature import Curvature
 from ..._manifold.search import Frames
 from ..._types import AnyArray, Matrices
 from ..forms import Scatter, Total
@@ -34,16 +35,16 @@ class _FELADCriterion(Criterion):
     total: Total
     variances: tuple[Float[Array, " _p"], ...]  # Along those axes
 
-    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Curvature]:
         value = felad_value(self.scatter, self.total, self.coordinates.bases(point))
         return value, tuple(map(_curvature, self.variances, point))
 
 
-def _curvature(variances: Float[Array, " p"], basis: Float[Array, "p d"]) -> Float[Array, "p d"]:
+def _curvature(variances: Float[Array, " p"], basis: Float[Array, "p d"]) -> Float[Array, "p d d"]:
     """Turning a column of variance b to an axis of variance a costs about a / b + b / a − 2."""
-    both = jnp.stack([variances, 1 / variances])[..., None]
-    ratios = both * reciprocal(jnp.sum(both * basis[None] ** 2, axis=1, keepdims=True))
-    return 2 * (jnp.maximum(ratios.sum(0) - 2, 0) + _SIGNAL_CURVATURE)
+    own = contract("pa,pb->ab", variances[:, None] * basis, basis)[None]
+    own, axes = padded(own, diagonal(own) == 0), variances[:, None, None]
+    return 2 * (axes * inverse(own) + own / axes + (_SIGNAL_CURVATURE - 2) * identity_like(own))
 
 
 def _principal_axes(statistics: Statistics, mode: int) -> Float[Array, "2 p p"]:

@@ -1,11 +1,11 @@
 """Folded likelihood-acquired directions: F = Σ π_k log|Γ'S_kΓ| − log|Γ'S_XΓ|."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._algebra.definite import diagonal, log_det_and_inverse
+from ..._algebra.definite import log_det_and_inverse
 from ..._manifold.criterion import Criterion, Scalar
+from ..._manifold.curvature import Curvature, by_mode
 from ..._types import Matrices
 from ..forms import Scatter
 from ..likelihood import LikelihoodModel
@@ -16,26 +16,19 @@ from ..target import whitened
 _CURVATURE_FLOOR = 0.05
 
 
-def flad_terms(scatter: Scatter, bases: Matrices) -> tuple[Scalar, Float[Array, " d"]]:
-    """F, and the diagonal of 2 Σ w_j (Γ'M_jΓ)⁻¹: its curvature where the M_j are white."""
+def flad_terms(scatter: Scatter, bases: Matrices) -> tuple[Scalar, Float[Array, "d d"]]:
+    """F, and 2 Σ w_j (Γ'M_jΓ)⁻¹: its curvature where the M_j are white."""
     log_dets, inverses = log_det_and_inverse(scatter(bases))
-    curvature = 2 * jnp.sum(scatter.weights[:, None] * diagonal(inverses), axis=0)
-    return jnp.sum(scatter.weights * log_dets), curvature
-
-
-def by_column(values: Float[Array, " d"], point: Matrices) -> Matrices:
-    """Spread a value for each column of Γ over the columns of the bases that make it."""
-    values, modes = values.reshape([basis.shape[1] for basis in point]), range(len(point))
-    sums = (values.sum(tuple(m for m in modes if m != mode)) for mode in modes)
-    return jax.tree.map(lambda s, basis: jnp.broadcast_to(s[None], basis.shape), tuple(sums), point)
+    curvature = 2 * jnp.sum(scatter.weights[:, None, None] * inverses, axis=0)
+    return jnp.sum(scatter.weights * log_dets), curvature + _CURVATURE_FLOOR * inverses[-1]
 
 
 class _FLADCriterion(Criterion):
     scatter: Scatter
 
-    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Curvature]:
         value, curvature = flad_terms(self.scatter, self.coordinates.bases(point))
-        return value, by_column(jnp.abs(curvature) + _CURVATURE_FLOOR, point)
+        return value, by_mode(curvature, point)
 
 
 class FLAD(LikelihoodModel):

@@ -13,12 +13,12 @@ from jaxtyping import Array, Float
 from ..._algebra.definite import diagonal, inverse, padded
 from ..._algebra.tensor import contract
 from ..._manifold.criterion import Criterion, Scalar
+from ..._manifold.curvature import Curvature, by_mode
 from ..._types import Matrices
 from ..forms import Pencil, Span
 from ..model import FoldingModel
 from ..statistics import Statistics
 from ..target import whitened
-from .flad import by_column
 
 Shares = Float[Array, " classes"]
 Kernel = Float[Array, "r r"]
@@ -33,12 +33,12 @@ class _EnvelopeCriterion(Criterion):
     pencil: Pencil
     trace: Scalar  # tr C
 
-    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Curvature]:
         kernel, total = self.pencil.fold(self.coordinates.bases(point))
         precision = inverse(padded(total, diagonal(total) == 0))
-        captured = jnp.sum(precision * kernel, axis=1)
-        curvature = 2 * (jnp.abs(captured) + _CURVATURE_FLOOR) * diagonal(precision)
-        return -captured.sum(), by_column(curvature, point)
+        captured = contract("ab,bc->ac", precision, kernel)
+        curvature = contract("ab,bc->ac", captured, precision) + _CURVATURE_FLOOR * precision
+        return -jnp.sum(precision * kernel), by_mode(2 * curvature, point)
 
 
 class InverseRegression(FoldingModel):

@@ -19,12 +19,12 @@ from jaxtyping import Array, Float
 from ..._algebra.tensor import matmul
 from ..._boundary.arrays import is_traced
 from ..._manifold.criterion import Criterion, Scalar
+from ..._manifold.curvature import Curvature, by_mode
 from ..._types import Matrices, Number
 from ..moments import Sample
 from ..row_form import fold_rows
 from ..statistics import Statistics
 from ..target import whitened
-from .flad import by_column
 from .smoothing import local_linear_error, radius_of
 from .unsliced import NoisyCovariance, UnslicedModel, outcomes, sample_of, shares_of, standardised
 
@@ -52,7 +52,7 @@ class _MAVECriterion(Criterion):
     covariance: NoisyCovariance
     bandwidth: Scalar | None
 
-    def evaluate(self, point: Matrices) -> tuple[Scalar, Matrices]:
+    def evaluate(self, point: Matrices) -> tuple[Scalar, Curvature]:
         bases = self.coordinates.bases(point)
         index = standardised(fold_rows(self.rows, bases), self.covariance.fold(bases))
         d = jnp.asarray(math.prod(jnp.any(b != 0, axis=0).sum(dtype=index.dtype) for b in point))
@@ -62,7 +62,7 @@ class _MAVECriterion(Criterion):
         ridge = (_RIDGE * bandwidth**2 + noise) / radius**2
         value = local_linear_error(index / radius, self.outcomes, self.shares, ridge)
         curvature = (jnp.abs(1 - value) + _CURVATURE_FLOOR) / len(index)
-        return value, by_column(jnp.full(len(index), curvature), point)
+        return value, by_mode(curvature * jnp.eye(len(index), dtype=index.dtype), point)
 
 
 def _as_bandwidth(bandwidth: Any) -> Any:

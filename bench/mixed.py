@@ -17,6 +17,7 @@ import jaxfold as jf
 
 from . import mixed_numpy
 from .mixed_numpy import kron
+from .workloads import timed
 
 SHAPE, FIXED_CORE, RANDOM_CORE = (30, 5, 5), (8, 3, 3), (3, 2, 2)
 
@@ -90,12 +91,6 @@ def serology(n_folds=5):
     print(jf.Table(f"Serology {Y.shape}, {n_folds}-fold cross-validation", columns))
 
 
-def seconds(function):
-    start = time.perf_counter()
-    jax.block_until_ready(function())
-    return time.perf_counter() - start
-
-
 def race(contenders, rounds):
     """The median time of each, taken in turns so that all meet the same load."""
     times = {name: [] for name in contenders}
@@ -103,7 +98,7 @@ def race(contenders, rounds):
         for name, function in contenders.items():
             time.sleep(0.2)  # Idle BLAS threads spin for a while, at the next contender's cost.
             function()
-            times[name].append(seconds(function))
+            times[name].append(timed(function)[1])
     return {name: np.median(values) for name, values in times.items()}
 
 
@@ -127,8 +122,7 @@ def speed(n=1000, replicates=100, numpy_replicates=10):
     def resample():
         return jf.bootstrap(model, Y, replicates=replicates, key=key, progress=False)
 
-    first_fit, first_bootstrap = seconds(lambda: model.fit(Y)), seconds(resample)
-    fit, boot = model.fit(Y), resample()
+    (fit, first_fit), (boot, first_bootstrap) = timed(lambda: model.fit(Y)), timed(resample)
     draws = [np.asarray(boot.weights(b), float) for b in range(numpy_replicates)]
     for pooled in (False, True):
         log_likelihood, _, steps = mixed_numpy.fit(Y, A, B, pooled=pooled)
@@ -164,7 +158,7 @@ def gradient_cost(model, Y):
     with jax.enable_x64(True):
         arguments = jnp.asarray(Y), jnp.ones(len(Y))
         value, gradient = jax.jit(loss), jax.jit(jax.grad(loss, (0, 1)))
-        first = seconds(lambda: gradient(*arguments))
+        first = timed(lambda: gradient(*arguments))[1]
         times = race({"fit": lambda: value(*arguments), "grad": lambda: gradient(*arguments)}, 7)
     return (
         f"A gradient in the responses and the weights takes {times['grad'] / times['fit']:.1f} "

@@ -8,6 +8,7 @@ import jax
 import optax
 from jaxtyping import PyTree
 
+from ._algebra.definite import symmetric
 from ._algebra.tensor import matmul
 from ._manifold.grassmann import Basis, orthonormal
 from .nn import Fold
@@ -67,7 +68,7 @@ def _fold_layers(tree: PyTree) -> list[Fold]:
 def _tangent(basis: Basis, direction: Basis) -> Basis:
     """On the Stiefel manifold: rotations inside the span stay, since later layers can see them."""
     overlap = matmul(basis.T, direction)
-    return direction - matmul(basis, (overlap + overlap.T) / 2)
+    return direction - matmul(basis, symmetric(overlap))
 
 
 def _retracted(basis: Basis, step: Basis) -> Basis:

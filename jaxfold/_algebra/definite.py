@@ -22,6 +22,10 @@ def identity_like(matrices: Stack) -> Stack:
     return jnp.broadcast_to(jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape)
 
 
+def symmetric(matrices: Stack) -> Stack:
+    return (matrices + matrices.mT) / 2
+
+
 def diagonal(matrices: Stack) -> Float[Array, "*batch size"]:
     if not is_small(matrices.shape[-1] ** 2):
         return jnp.diagonal(matrices, axis1=-2, axis2=-1)

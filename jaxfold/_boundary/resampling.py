@@ -30,6 +30,10 @@ def as_groups(groups: Data, n: int) -> np.ndarray | None:
         raise ValueError("groups cannot be traced. Pass it as a concrete array.")
     array = one_per_sample(as_array(groups, "groups"), "groups", (n,))
     distinct, codes = encode(np.asarray(array), "groups")
-    if len(distinct) < 2:
-        raise ValueError("groups has only one group, so there is nothing to resample.")
+    require_two_groups(len(distinct))
     return codes
+
+
+def require_two_groups(count: int) -> None:
+    if count < 2:
+        raise ValueError("groups has only one group, so there is nothing to resample.")

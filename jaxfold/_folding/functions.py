@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from .._algebra.definite import symmetric
 from .._boundary.arrays import as_array, as_count, as_samples, as_weights, is_traced, one_per_sample
 from .._boundary.bases import as_bases
 from .._boundary.memory import require_memory
@@ -98,8 +99,8 @@ def _compiled(
     function: Callable[..., Array], bases: Matrices, moments: ClassMoments, intensity: Scalar | None
 ) -> Scalar:
     # The derivative rules assume symmetry. This makes them hold for any change in the moments.
-    symmetric = (moments.covariances + moments.covariances.mT) / 2
-    return function(bases, dataclasses.replace(moments, covariances=symmetric), intensity)
+    moments = dataclasses.replace(moments, covariances=symmetric(moments.covariances))
+    return function(bases, moments, intensity)
 
 
 def _shrinkage(moments: ClassMoments, intensity: Scalar | None) -> Shrinkage | None:

@@ -7,15 +7,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
+from .._algebra.blocks import Partition, sum_in_blocks
+from .._algebra.lanes import lane_by_lane
 from .._algebra.tensor import matmul, reciprocal, stored
 from .covariance_form import ClassMoments
 from .response import Response
 from .row_form import ClassRows
 
 _BLOCK_ROWS = 2048
-_LARGEST_UNSORTED = 2e7  # multiplications
+_LARGEST_UNSORTED, _LARGEST_UNSORTED_REPLICATE = 2e7, 1e6  # multiplications
 
 
 class Sample(eqx.Module):
@@ -25,6 +27,7 @@ class Sample(eqx.Module):
     rows: Float[Array, "n p"]
     response: Response
     weights: Float[Array, " n"]
+    is_replicate: bool = eqx.field(static=True, default=False)  # And so never differentiated
 
     def reweighted(self, weights: Float[Array, " n"]) -> "Sample":
         return dataclasses.replace(self, weights=weights)
@@ -44,20 +47,20 @@ def as_rows(sample: Sample) -> ClassRows:
     labels = sample.response.labels(sample.weights)
     counts, members = sample.response.memberships(labels, sample.weights)
     offsets = matmul(members, sample.rows)
-    return ClassRows(counts, sample.centre, offsets, sample.rows, labels, members)
+    return ClassRows(
+        counts, sample.centre, offsets, sample.rows, labels, members, sample.is_replicate
+    )
 
 
 def as_moments(sample: Sample) -> ClassMoments:
     """Moments in two passes, which keeps their digits however far apart the classes lie."""
     form = as_rows(sample)
-    if len(form.counts) * form.rows.size * form.centre.size <= _LARGEST_UNSORTED:
-        residuals = form.rows - form.offsets[form.labels]
-        weighted = (form.members[:, None] * residuals.T[None]).reshape(-1, len(residuals))
-        covariances = matmul(stored(weighted), residuals).reshape(*form.offsets.shape, -1)
+    work = len(form.counts) * form.rows.size * form.centre.size
+    if sample.is_replicate:  # Compiled once and run often, so sorting pays sooner.
+        how = _by_blocks if work > _LARGEST_UNSORTED_REPLICATE else _all_at_once
+        covariances = lane_by_lane(lambda: how(form))
     else:
-        covariances = _blocked_covariances(
-            form.rows, form.labels, form.members.sum(0), form.offsets
-        )
+        covariances = (_by_blocks if work > _LARGEST_UNSORTED else _all_at_once)(form)
     return ClassMoments(form.counts, form.centre, form.offsets, covariances)
 
 
@@ -78,31 +81,19 @@ def as_moments_by_products(sample: Sample) -> ClassMoments:
     return ClassMoments(form.counts, form.centre, offsets, covariances)
 
 
-def _blocked_covariances(
-    rows: Float[Array, "n p"],
-    labels: Int[Array, " n"],
-    shares: Float[Array, " n"],
-    means: Float[Array, "classes p"],
-) -> Float[Array, "classes p p"]:
-    """Visit each row once, not once a class, in blocks that each lie within one class.
+def _all_at_once(form: ClassRows) -> Float[Array, "classes p p"]:
+    residuals = form.rows - form.offsets[form.labels]
+    weighted = (form.members[:, None] * residuals.T[None]).reshape(-1, len(residuals))
+    return matmul(stored(weighted), residuals).reshape(*form.offsets.shape, -1)
 
-    The number of blocks is an upper bound from the shapes, so class sizes may change freely.
-    """
-    (n, p), n_classes = rows.shape, len(means)
-    size = min(_BLOCK_ROWS, math.ceil(n / (4 * n_classes)))
-    order = jnp.argsort(labels)
-    sizes = jnp.bincount(labels, length=n_classes)
-    ends, n_blocks = jnp.cumsum(sizes), -(-sizes // size)
-    block_ends = jnp.cumsum(n_blocks)
 
-    def add_block(block: Array, totals: Array) -> Array:
-        k = jnp.minimum(jnp.sum(block >= block_ends), n_classes - 1)
-        first = ends[k] - sizes[k] + size * (block - block_ends[k] + n_blocks[k])
-        positions = first + jnp.arange(size)
-        members = order[jnp.minimum(positions, n - 1)]
-        residuals = rows[members] - means[k][None]
-        weighted = jnp.where(positions < ends[k], shares[members], 0)[:, None] * residuals
-        return totals.at[k].add(matmul(stored(weighted.T), residuals))
+def _by_blocks(form: ClassRows) -> Float[Array, "classes p p"]:
+    """Visit each row once, not once a class."""
 
-    totals = jnp.zeros((n_classes, p, p), rows.dtype)
-    return jax.lax.fori_loop(0, n // size + n_classes, add_block, totals)
+    def scatter(rows: Array, shares: Array, k: Array) -> Array:
+        residuals = form.rows[rows] - form.offsets[k][None]
+        return matmul(stored((shares[:, None] * residuals).T), residuals)
+
+    classes = Partition(form.labels, len(form.counts))
+    size = min(_BLOCK_ROWS, math.ceil(len(form.rows) / (4 * classes.n_classes)))
+    return sum_in_blocks(scatter, form.members.sum(0), size, classes, form.is_replicate)

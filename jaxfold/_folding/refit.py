@@ -1,5 +1,6 @@
 """One bootstrap replicate of a folding fit."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -39,6 +40,7 @@ class FoldingRefit(Refit):
 
     def statistics(self, sample: Sample) -> Statistics:
         """Those of a resampled or permuted `sample`, at the full sample's shrinkage."""
+        sample = dataclasses.replace(sample, is_replicate=True)
         form, target = self._form_maker()(sample), self.target
         # Without shrinkage or a search, the target only preconditions, and need not follow.
         if self.intensity is not None or not self.from_fit:

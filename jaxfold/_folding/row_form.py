@@ -3,13 +3,17 @@
 import math
 from collections.abc import Callable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._algebra.definite import symmetric_form
+from .._algebra.blocks import sum_in_blocks
+from .._algebra.definite import symmetric, symmetric_form
+from .._algebra.lanes import lane_by_lane
 from .._algebra.tensor import contract, einsum, kron, matmul, mode_gram, multiply_modes, stored
 from .._types import Matrices
+from .class_sums import folded_moments
 from .forms import Form, Pencil, Scalar, Scatter, Shrinkage, Span, Spread, Target, Total
 
 _PASS_COST = 75  # Of one entry of an intermediate array, in multiplications of a matrix product
@@ -41,12 +45,14 @@ class ClassRows(Form):
     rows: Float[Array, "n p"]  # Less `centre`; shared by all the replicates of a batch
     labels: Int[Array, " n"]
     members: Float[Array, "classes n"]  # Each row's share of its class
+    is_replicate: bool = eqx.field(static=True)
 
     def spread(self, weights: Float[Array, " classes"], between: Scalar | float) -> Spread:
         # Residuals sum to zero in each class, so adding back part of δ_k adds no cross term.
         anchors = self.offsets - between**0.5 * self.deviations
         rows, anchors = (part.reshape(-1, *self.shape) for part in (self.rows, anchors))
-        return _RowSpread(rows, anchors, self.labels, matmul(weights, self.members))
+        weights = matmul(weights, self.members)
+        return _RowSpread(rows, anchors, self.labels, weights, self.is_replicate)
 
     def scatter(self, shrinkage: Shrinkage | None) -> Scatter:
         return _RowScatter(jnp.append(self.shares, -1), self.rows, self.members, shrinkage)
@@ -70,7 +76,7 @@ class ClassRows(Form):
         covariances = jax.vmap(jnp.diag)(members) - members[:, :, None] * members[:, None]
         precision = jnp.linalg.solve(core.T, gram) * jnp.where(alpha > 0, 1, jnp.nan)
         deviations = members - matmul(self.shares, members)[None]
-        return Span(deviations, (1 - alpha) * covariances, (precision + precision.T) / 2)
+        return Span(deviations, (1 - alpha) * covariances, symmetric(precision))
 
     def pencil(self, kernel: Float[Array, "n n"], shrinkage: Shrinkage | None) -> Pencil:
         return _RowPencil(kernel, self.rows, self.scatter(shrinkage))
@@ -94,6 +100,7 @@ class _RowSpread(Spread):
     anchors: Float[Array, " classes *shape"]  # What each class's residuals are taken from
     labels: Int[Array, " n"]
     weights: Float[Array, " n"]
+    is_replicate: bool = eqx.field(static=True)
 
     def cell_variances(self) -> Float[Array, " *shape"]:
         return self._sum(lambda residuals, weights: jnp.sum(weights * residuals**2, axis=0))
@@ -109,22 +116,17 @@ class _RowSpread(Spread):
 
     def _sum(self, term: Callable[[Array, Array], Array]) -> Array:
         """Add up `term(residuals, weights)` over blocks of rows."""
-        n, shape = len(self.rows), self.rows.shape[1:]
+        shape = self.rows.shape[1:]
         # A block must also be long enough to pay for adding up matrices of the longest mode.
-        size = min(n, math.ceil(max(_BLOCK_CELLS, 4 * max(shape) ** 2) / math.prod(shape)))
+        size = math.ceil(max(_BLOCK_CELLS, 4 * max(shape) ** 2) / math.prod(shape))
 
-        def block(number: Array | int) -> Array:
-            first = jnp.minimum(number * size, n - size)
-            rows, labels, weights = (
-                jax.lax.dynamic_slice_in_dim(part, first, size)
-                for part in (self.rows, self.labels, self.weights)
-            )
-            # The last block reaches back to keep its size, and weights the overlap zero.
-            weights = jnp.where(first + jnp.arange(size) >= number * size, weights, 0)
-            return term(rows - self.anchors[labels], weights.reshape(-1, *[1] * len(shape)))
+        def block(rows: Array, weights: Array, _: Array) -> Array:
+            residuals = self.rows[rows] - self.anchors[self.labels[rows]]
+            return term(residuals, weights.reshape(-1, *[1] * len(shape)))
 
-        zeros = jnp.zeros_like(jax.eval_shape(block, 0))
-        return jax.lax.fori_loop(0, math.ceil(n / size), lambda b, total: total + block(b), zeros)
+        if self.is_replicate:
+            return lane_by_lane(lambda: sum_in_blocks(block, self.weights, size, skip_zeros=True))
+        return sum_in_blocks(block, self.weights, size)
 
 
 class _RowScatter(Scatter):
@@ -134,24 +136,16 @@ class _RowScatter(Scatter):
 
     def fold(self, bases: Matrices) -> Float[Array, "classes+1 d d"]:
         folded, shares = fold_rows(self.rows, bases), self.weights[:-1]
-        classes = symmetric_form(_weigh_residuals, self.members, folded)
+        means, classes = folded_moments(self.members, folded)
         if self.shrinkage is not None:
             alpha, target = self.shrinkage.intensity, self.shrinkage.target
             factors = [
                 matmul(b.T, matmul(t, b)) for b, t in zip(bases, target.factors, strict=True)
             ]
             classes = (1 - alpha) * classes + alpha * kron(factors)[None]
-        means = contract("kn,dn->kd", self.members, folded)
         deviations = means - contract("k,kd->d", shares, means)[None]
         total = contract("k,kab->ab", shares, classes + deviations[:, None] * deviations[..., None])
         return jnp.concatenate([classes, total[None]])
-
-
-def _weigh_residuals(
-    members: Float[Array, "classes n"], folded: Float[Array, "d n"]
-) -> Float[Array, "classes d n"]:
-    means = contract("kn,dn->kd", members, folded)
-    return members[:, None] * (folded[None] - means[..., None])
 
 
 class _RowPencil(Pencil):
@@ -176,4 +170,4 @@ class _RowTotal(Total):
         folded = fold_rows(self.rows, jax.tree.map(matmul, whiteners, halves))
         plain = kron([matmul(half.T, half) for half in halves])
         correction = matmul(matmul(folded, self.correction), folded.T)
-        return (plain - (correction + correction.T) / 2)[None] / self.shrinkage.intensity
+        return (plain - symmetric(correction))[None] / self.shrinkage.intensity

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, Int
 
-from .._algebra.definite import inverse_root
+from .._algebra.definite import inverse_root, symmetric
 from .._algebra.tensor import matmul, root
 from .._boundary.arrays import is_traced
 from .._boundary.compiled import compiled
@@ -158,7 +158,7 @@ def _inverse_hessian_root(
     _, times = jax.linearize(jax.grad(lambda entries: criterion(unflatten(entries))), flat)
     hessian = matmul(jax.lax.map(times, free, batch_size=_batch(statistics, point)), free)
     rest = jnp.eye(len(flat), dtype=flat.dtype) - free
-    return matmul(free, inverse_root((hessian + hessian.T) / 2 + rest))
+    return matmul(free, inverse_root(symmetric(hessian) + rest))
 
 
 def _basis_jacobian(

@@ -1,5 +1,7 @@
 """Everything that a folding criterion is built from."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ from .response import Response
 from .target import find_support, guided, separable_target
 
 _ALWAYS_COVARIANCE_FORM = 64  # cells
+_BRIEF_SURVEY = 2**13  # Entries of X, which take well under a millisecond however compiled
 
 
 class Survey(eqx.Module):
@@ -50,7 +53,7 @@ def is_wide(n: int, p: int) -> bool:
     return p >= n and p > _ALWAYS_COVARIANCE_FORM
 
 
-@compiled
+@functools.partial(compiled, is_brief=lambda X, *_: X.size <= _BRIEF_SURVEY)
 def survey_rows(
     X: Float[Array, " n *shape"], response: Response, weights: Float[Array, " n"]
 ) -> Survey:

@@ -39,7 +39,7 @@ class NullModel(eqx.Module):
         labels = response.labels(sample.weights)
         folded = self.means[labels] + times_by_class(standardised, self.roots, labels)
         rows = matmul(folded, self.loadings) + self.residuals
-        return dataclasses.replace(sample, rows=rows, response=response)
+        return dataclasses.replace(sample, rows=rows, response=response, is_replicate=True)
 
 
 def null_model(statistics: Statistics, bases: Matrices, envelope: bool) -> NullModel:

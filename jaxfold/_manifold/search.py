@@ -16,7 +16,7 @@ from .._algebra.tensor import contract, einsum
 from .._status import Status
 from .criterion import Criterion
 from .recipes import SWAP_ALL, SWAP_ONE, Recipe, make_recipes
-from .solver import Solution, Starts, minimise, value_noise
+from .solver import WORTH_SHARING, Solution, Starts, minimise, value_noise
 
 Frames = tuple[Float[Array, "frames _p _p"], ...]
 """For each mode, a few complete sets of directions, each with the most promising first."""
@@ -88,7 +88,7 @@ def best_optimum(
         point, jnp.array(jnp.nan, dtype), zero + Status.NOT_FINITE.value, zero, jnp.array(False)
     )
     first = zero, nothing, jnp.array(False)
-    return lane_by_lane(lambda: jax.lax.while_loop(unfinished, advance, first)[1], heavy=True)
+    return lane_by_lane(lambda: jax.lax.while_loop(unfinished, advance, first)[1], WORTH_SHARING)
 
 
 def _fresh(frames: Float[Array, "frames p p"], recipe: Recipe) -> Float[Array, "lanes pool p d"]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._algebra.definite import identity_like
 from .._algebra.lanes import lane_by_lane
+from .._compiler import on_cpu
 from .._status import Status
 from .._types import Matrices
 from . import lbfgs
@@ -24,6 +25,8 @@ _RUNNING = int(Status.MAX_ITERATIONS)  # What a lane reports if the loop ends fi
 # would still leave it behind the best.
 _TRIPS_BEFORE_PRUNING = 12
 _OPTIMISM = 100
+# Lanes gain more by reading this many bytes of data together than by not waiting for each other.
+WORTH_SHARING = 2**18
 
 Starts = tuple[Float[Array, "starts _p _d"], ...]
 
@@ -79,7 +82,8 @@ def minimise(
     chex.assert_rank(starts, 3)
     chex.assert_equal_shape_prefix(starts, 1)
     descend = functools.partial(_descend, criterion, starts, max_iterations, polish, to_beat)
-    return lane_by_lane(descend, heavy=len(starts[0]) > 1)
+    # One start makes operations so small that only a batch of them pays for their launch.
+    return lane_by_lane(descend, WORTH_SHARING if len(starts[0]) > 1 else 0)
 
 
 def _descend(
@@ -129,7 +133,7 @@ def _descend(
 
 def _trips_per_check() -> int:
     """An accelerator waits for the host at every check, but not inside a loop of fixed length."""
-    return 1 if jax.default_backend() == "cpu" else 4
+    return 1 if on_cpu() else 4
 
 
 def value_noise(dtype: jnp.dtype) -> float:
@@ -191,7 +195,9 @@ def _step(
     within = (length < tolerance.step) & (decrement < tolerance.decrement)
     within |= decrement < tolerance.flat_decrement
     settled = lane.settled + within.astype(jnp.int32)
-    done = (settled > polish) | (within & (length < tolerance.polished_step))
+    # This near a minimum, negative curvature is the gradient's rounding error.
+    polished = (length < tolerance.polished_step) | (~convex & (lane.settled > 0))
+    done = (settled > polish) | (within & polished)
     status = _status(value, decrement, radius, done)
     status = jnp.where(lane.status == _RUNNING, status, lane.status)
     return _Lane(

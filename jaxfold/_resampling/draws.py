@@ -8,6 +8,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, Shaped, UInt32
 
 from .._boundary.arrays import is_traced
 from .._boundary.memory import require_memory
+from .._boundary.resampling import require_two_groups
 from .._types import AnyArray
 
 _TICKS = 2**30  # The resolution of fractional weights
@@ -90,8 +91,7 @@ def _weighted_draws(strata: np.ndarray, weights: np.ndarray) -> Draws:
 def _group_draws(strata: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Draws:
     # A group whose rows all have weight zero is not in the data.
     present = np.bincount(groups, weights) > 0
-    if present.sum() < 2:
-        raise ValueError("groups has only one group, so there is nothing to resample.")
+    require_two_groups(present.sum())
     groups, counted = (np.cumsum(present) - 1).clip(0)[groups].astype(np.int32), weights > 0
     group_strata = np.zeros(present.sum(), np.int32)
     group_strata[groups[counted]] = strata[counted]

@@ -8,22 +8,22 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._algebra.definite import identity_like, inverse_root
+from .._algebra.definite import identity_like, inverse_root, symmetric
 from .._algebra.orders import differentiable_up_to
 from .._algebra.tensor import matmul
 from .._types import Matrices
 from .problem import Factors
-from .roots import semidefinite_root, separable_log_determinant, symmetric
+from .roots import semidefinite_root, separable_log_determinant
 from .spectrum import Eigenpairs, spectrum_from
 from .stacks import (
     Factor,
     Stack,
     Tensors,
     as_stacks,
-    contract,
     expand,
     inner_products,
     products,
+    reduce_modes,
     sum_cells,
 )
 
@@ -53,7 +53,8 @@ def density_terms(residuals: Tensors, covariance: Covariance) -> tuple[Array, Fl
         refusal = "The mixed density has only two derivatives in its covariances and designs."
         covariance = differentiable_up_to(2, refusal, covariance)
     whiteners = covariance._replace(core=()).factors().whiteners
-    white, log_determinant = contract(residuals, whiteners), separable_log_determinant(whiteners)
+    white = reduce_modes(residuals, whiteners)
+    log_determinant = separable_log_determinant(whiteners)
     if covariance.random is None:
         return log_determinant, sum_cells(white**2)
     # Working with the whitened B R B', not with a root of R, keeps derivatives exact where R is

@@ -5,14 +5,14 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._algebra.definite import diagonal, identity_like, rank_tolerance
+from .._algebra.definite import diagonal, identity_like, rank_tolerance, symmetric
 from .._algebra.separable import flip_flop
 from .._algebra.tensor import einsum, matmul
 from .._types import Matrices
 from .expectation import CoreExpectation, Responses
 from .frames import design_grams, frames_of
 from .problem import Factors, Settings
-from .roots import definite_inverse, symmetric, variance_inflation
+from .roots import definite_inverse, variance_inflation
 from .squarem import Step
 from .stacks import Stacks, as_stacks, inner_products, products, squares
 

@@ -20,11 +20,11 @@ from .spectrum import gram_spectrum
 from .stacks import (
     Stacks,
     Tensors,
-    contract,
     expand,
     flat,
     inner_products,
     products,
+    reduce_modes,
     squares,
     stack_kron,
     total,
@@ -75,9 +75,9 @@ class CommonSolver(NamedTuple):
 
     def solve(self, white: Tensors) -> Coefficients:
         """The coefficients of each whitened tensor."""
-        inside = contract(white, self.bases)
+        inside = reduce_modes(white, self.bases)
         if self.outside is not None:
-            scores = contract(white - expand(inside, self.bases), self.loadings)
+            scores = reduce_modes(white - expand(inside, self.bases), self.loadings)
             effects = matmul(matmul(flat(scores), self.outside), self.outside.T)
             overlap = inner_products(self.bases, self.loadings)
             inside -= expand(effects.reshape(scores.shape), overlap)
@@ -88,7 +88,7 @@ def common_coefficients(layout: Layout, factors: Factors, cell_wise: Coefficient
     """From the cell-by-cell regression of the responses on the covariates."""
     if layout.fixed is None:
         return cell_wise
-    return CommonSolver.of(layout, factors).solve(contract(cell_wise, factors.whiteners))
+    return CommonSolver.of(layout, factors).solve(reduce_modes(cell_wise, factors.whiteners))
 
 
 def solve_coefficients(layout: Layout, factors: Factors, Y: Tensors) -> Coefficients:
@@ -107,7 +107,7 @@ def solve_coefficients(layout: Layout, factors: Factors, Y: Tensors) -> Coeffici
         score,
         tol=16 * float(jnp.finfo(Y.dtype).eps),
         maxiter=2 * score.size,
-        M=lambda residual: contract(residual, inverses),
+        M=lambda residual: reduce_modes(residual, inverses),
     )
     return solution
 
@@ -168,13 +168,13 @@ def _precision_operator(layout: Layout, factors: Factors) -> Callable[[Tensors],
     """Multiplication by each subject's V⁻¹."""
     if layout.random is None:
         precisions = squares(factors.whiteners)
-        return lambda tensors: contract(tensors, precisions)
+        return lambda tensors: reduce_modes(tensors, precisions)
     loadings = whitened_loadings(layout.random, factors)
     spectrum = gram_spectrum(loadings)
 
     def apply(tensors: Tensors) -> Tensors:
-        white = contract(tensors, factors.whiteners)
-        explained = expand(spectrum.solve(contract(white, loadings)), loadings)
+        white = reduce_modes(tensors, factors.whiteners)
+        explained = expand(spectrum.solve(reduce_modes(white, loadings)), loadings)
         return expand(white - explained, factors.whiteners)
 
     return apply

@@ -6,30 +6,30 @@ Used when all subjects share their designs and the matrix is no larger than the 
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._algebra.definite import identity_like, inverse_root
+from .._algebra.blocks import sum_in_blocks
+from .._algebra.definite import identity_like, inverse_root, symmetric
 from .._algebra.tensor import kron, matmul, outer, stored
 from .._types import Matrices
 from .expectation import CoreExpectation, Expectation, ModeScatter, Responses
 from .least_squares import common_coefficients
 from .problem import Coefficients, Factors, Layout
-from .roots import separable_log_determinant, symmetric
+from .roots import separable_log_determinant
 from .rows import row_scatter
-from .scatter import from_tiles, lower_tiles, sum_in_blocks, weighted_gram
+from .scatter import block_size, from_tiles, lower_tiles, weighted_gram
 from .stacks import (
     Stack,
     Stacks,
     Tensors,
     combine,
-    contract,
     expand,
     flat,
     products,
+    reduce_modes,
     squares,
     weighted,
 )
@@ -72,7 +72,12 @@ class PooledResponses(Responses):
         if differentiable:
             scatter, core_sums = sums(slice(None), layout.weights, weighted_gram)
         else:
-            tiles, core_sums = sum_in_blocks(partial(sums, gram=lower_tiles), layout.weights)
+            tiles, core_sums = sum_in_blocks(
+                lambda rows, weights, _: sums(rows, weights, lower_tiles),
+                layout.weights,
+                block_size(len(Y)),
+                skip_zeros=True,
+            )
             scatter = from_tiles(tiles)
         paired = _pair(scatter, Y.shape[1:], Y.shape[1:])
         return PooledResponses(layout, cell_wise, scatter, paired, core_sums)
@@ -106,7 +111,8 @@ class PooledResponses(Responses):
         # All that follows is linear in the 2q numbers y = (a×{B'E⁻¹}, b).
         p, scoring = len(scorer), stored(scorer.T)
         extra = jnp.concatenate([combine(rest, scorer), cores], axis=1)
-        cross = jnp.concatenate([stored(matmul(scoring, self.scatter)).T, self.core_sums[:p]], axis=1)
+        scored = stored(matmul(scoring, self.scatter))
+        cross = jnp.concatenate([scored.T, self.core_sums[:p]], axis=1)
         top = matmul(scoring, cross)
         bottom = jnp.concatenate([top[:, len(gram) :].T, self.core_sums[p:]], axis=1)
         summary = jnp.concatenate([top, bottom]) + matmul(extra.T, extra)
@@ -138,7 +144,7 @@ class _PooledNoise(Expectation):
         precisions = squares(self.whiteners)
         # The first product of the next sweep is the same, and the compiler shares it.
         distance = jnp.sum(precisions[0] * _partial_trace(self.paired, 0, precisions))
-        distance += jnp.sum(contract(self.extra_rows, self.whiteners) ** 2)
+        distance += jnp.sum(reduce_modes(self.extra_rows, self.whiteners) ** 2)
         return distance + self.count * separable_log_determinant(self.whiteners)
 
     def noise_scatter(self, roots: Matrices) -> ModeScatter:

@@ -19,10 +19,10 @@ from .stacks import (
     Tensors,
     as_stacks,
     combine,
-    contract,
     expand,
     is_shared,
     products,
+    reduce_modes,
     weighted,
 )
 
@@ -93,8 +93,8 @@ class Layout(eqx.Module):
         if self.fixed is None:
             return self.by_covariate(tensors)
         if is_shared(self.fixed):
-            return contract(self.by_covariate(tensors), self.fixed)
-        return self.by_covariate(contract(tensors, self.fixed))
+            return reduce_modes(self.by_covariate(tensors), self.fixed)
+        return self.by_covariate(reduce_modes(tensors, self.fixed))
 
     def coefficient_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """For responses of this shape."""

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import numpy as np
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
+from .._algebra.lanes import lane_by_lane
 from .._boundary.arrays import as_count, as_samples, as_weights, is_traced
 from .._boundary.compiled import compiled
 from .._boundary.coords import names_of
@@ -91,8 +91,8 @@ class ResponseRefit(Refit):
     def _refit(self, **changes: Array) -> tuple[PyTree[Array], Any]:
         job = dataclasses.replace(self.job, **changes)
         # Large lanes gain nothing from batching on a CPU, and would push each other out of cache.
-        if jax.default_backend() == "cpu" and job.Y.size > _MOST_CELLS_BATCHED:
-            return sequential_vmap(_estimates)(job)
+        if job.Y.size > _MOST_CELLS_BATCHED:
+            return lane_by_lane(lambda: _estimates(job))
         return _estimates(job)
 
 

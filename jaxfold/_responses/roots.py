@@ -6,15 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._algebra.definite import diagonal, identity_like, inverse_root
+from .._algebra.definite import diagonal, identity_like, inverse_root, symmetric
 from .._algebra.tensor import matmul
 from .._types import Matrices
 
 Square = Float[Array, "*batch size size"]
-
-
-def symmetric(matrices: Square) -> Square:
-    return (matrices + matrices.mT) / 2
 
 
 def upper_inverse(upper: Square) -> Square:

@@ -15,9 +15,9 @@ from .stacks import (
     Stack,
     Stacks,
     Tensors,
-    contract,
     expand,
     products,
+    reduce_modes,
     squares,
     sum_cells,
     total,
@@ -44,7 +44,7 @@ class RowResponses(Responses):
 
 def row_scatter(left: Tensors, right: Tensors, mode: int, whiteners: Matrices) -> Array:
     """Σ_i left_i(m) (⊗_{j≠m} W_jW_j') right_i(m)'."""
-    return mode_gram(left, contract(right, squares(whiteners), skip=mode), mode + 1)
+    return mode_gram(left, reduce_modes(right, squares(whiteners), skip=mode), mode + 1)
 
 
 class _NoiseRows(Expectation):
@@ -53,7 +53,7 @@ class _NoiseRows(Expectation):
     whiteners: Matrices
 
     def deviance(self) -> Float[Array, ""]:
-        distances = sum_cells(contract(self.noise, self.whiteners) ** 2)
+        distances = sum_cells(reduce_modes(self.noise, self.whiteners) ** 2)
         return total(self.weights, distances + separable_log_determinant(self.whiteners))
 
     def noise_scatter(self, roots: Matrices) -> ModeScatter:
@@ -73,9 +73,9 @@ class MixedRows(CoreExpectation):
     @staticmethod
     def of(layout: Layout, factors: Factors, residuals: Tensors) -> "MixedRows":
         assert layout.random is not None
-        scores = contract(residuals, products(squares(factors.whiteners), layout.random))
+        scores = reduce_modes(residuals, products(squares(factors.whiteners), layout.random))
         spectrum = gram_spectrum(whitened_loadings(layout.random, factors))
-        effects = spectrum.solve(contract(scores, factors.roots))
+        effects = spectrum.solve(reduce_modes(scores, factors.roots))
         return MixedRows(
             layout.weights, layout.random, factors, residuals, scores, effects, spectrum
         )
@@ -96,14 +96,14 @@ class MixedRows(CoreExpectation):
         return scatter
 
     def core_scatter(self, mode: int, metrics: Stacks) -> Stack:
-        others = contract(self.effects, metrics, skip=mode)
+        others = reduce_modes(self.effects, metrics, skip=mode)
         predicted = jax.vmap(lambda a, b: mode_gram(a, b, mode))(self.effects, others)
         vectors = self.spectrum.vectors
         spread = matmul(self._spread(mode, vectors, metrics), vectors[mode].mT)
         return weighted(self.weights, predicted + spread)
 
     def core_cross(self, mode: int, roots: Matrices) -> Float[Array, "q q"]:
-        scores = contract(self.scores, roots, skip=mode)
+        scores = reduce_modes(self.scores, roots, skip=mode)
         return mode_gram(scores, weighted(self.weights, self.effects), mode + 1)
 
     def _noise(self, roots: Matrices) -> _NoiseRows:
@@ -116,5 +116,5 @@ class MixedRows(CoreExpectation):
             jnp.sum(k * scaled, axis=1)[:, :, None]
             for k, scaled in zip(loadings, products(metrics, loadings), strict=True)
         ]
-        variances = contract(self.spectrum.shrinkage, lengths, skip=mode)
+        variances = reduce_modes(self.spectrum.shrinkage, lengths, skip=mode)
         return loadings[mode] * variances.reshape(len(variances), 1, -1)

@@ -1,17 +1,13 @@
 """Weighted sums of squares and products of rows."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
+from .._algebra.definite import symmetric
 from .._algebra.tensor import matmul
-from .roots import symmetric
 from .stacks import weighted
 
-Sums = TypeVar("Sums")
 Tiles = list[list[Float[Array, "_height _width"]]]
 
 _SMALLEST_TILE, _MOST_TILES = 128, 4
@@ -46,26 +42,6 @@ def _weighted_gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Arra
     return weighted_gram(rows, weights), symmetric(matmul(change.T, rows))
 
 
-def sum_in_blocks(
-    sums_of: Callable[[Int[Array, " block"], Float[Array, " block"]], Sums],
-    weights: Float[Array, " n"],
-) -> Sums:
-    """Add up `sums_of(rows, their weights)`, skipping the rows of weight zero.
-
-    Those are over a third of a bootstrap resample. Not differentiable.
-    """
-    n = len(weights)
-    size = min(n, _LARGEST_BLOCK, max(_SMALLEST_BLOCK, -(-n // _FEWEST_BLOCKS)))
-    if size == n:
-        return sums_of(jnp.arange(n), weights)
-    (used,) = jnp.nonzero(weights, size=n + size, fill_value=0)
-    count = jnp.count_nonzero(weights)
-
-    def block(index: Array) -> Sums:
-        places = index * size + jnp.arange(size)
-        return sums_of(used[places], jnp.where(places < count, weights[used[places]], 0))
-
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, count))
-    return jax.lax.fori_loop(
-        0, -(-count // size), lambda i, sums: jax.tree.map(jnp.add, sums, block(i)), zeros
-    )
+def block_size(n: int) -> int:
+    """A third of the rows, so that those in a resample fill two blocks."""
+    return min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, -(-n // _FEWEST_BLOCKS)))

@@ -13,10 +13,10 @@ from .stacks import (
     Stack,
     Stacks,
     Tensors,
-    contract,
     expand,
     inner_products,
     products,
+    reduce_modes,
     stack_outer,
     sum_cells,
 )
@@ -43,8 +43,8 @@ class Spectrum(NamedTuple):
     def solve(self, tensors: Tensors) -> Tensors:
         shrinkage = self.shrinkage
         solution = jax.lax.custom_linear_solve(
-            lambda x: x + contract(x, self.rotated),
-            contract(tensors, self.vectors),
+            lambda x: x + reduce_modes(x, self.rotated),
+            reduce_modes(tensors, self.vectors),
             lambda _, b: shrinkage * b,
             symmetric=True,
         )
@@ -54,7 +54,7 @@ class Spectrum(NamedTuple):
         """Exact in value and in its first two derivatives."""
         d, values = self.shrinkage, self.values
         live = stack_outer([diagonal(matrix) for matrix in self.rotated])
-        curvature = d * contract(d, [matrix**2 for matrix in self.rotated])
+        curvature = d * reduce_modes(d, [matrix**2 for matrix in self.rotated])
         taylor = d * (live - values) - (curvature - d * values * d * (2 * live - values)) / 2
         return sum_cells(jnp.log1p(values) + (taylor - stop_gradient(taylor)))
 

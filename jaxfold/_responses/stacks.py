@@ -25,7 +25,7 @@ def is_shared(stacks: Sequence[Stack] | None) -> bool:
     return stacks is None or all(len(stack) == 1 for stack in stacks)
 
 
-def contract(tensors: Tensors, factors: Sequence[Factor], skip: int | None = None) -> Tensors:
+def reduce_modes(tensors: Tensors, factors: Sequence[Factor], skip: int | None = None) -> Tensors:
     """Contract each mode but `skip` with the rows of its factor: X×{W'}."""
     stacks = as_stacks(factors)
     modes = [mode for mode in range(len(stacks)) if mode != skip]
@@ -43,7 +43,7 @@ def contract(tensors: Tensors, factors: Sequence[Factor], skip: int | None = Non
 
 def expand(tensors: Tensors, factors: Sequence[Factor]) -> Tensors:
     """Contract each mode with the columns of its factor: X×{W}."""
-    return contract(tensors, [factor.mT for factor in factors])
+    return reduce_modes(tensors, [factor.mT for factor in factors])
 
 
 def products(left: Sequence[Factor], right: Sequence[Factor]) -> tuple[Factor, ...]:

@@ -9,7 +9,7 @@ from .._boundary.arrays import as_count, as_samples, as_weights
 from .._boundary.precision import precision_of
 from .._types import Data, Matrices
 from .arguments import PerMode
-from .stacks import Tensors, contract, total, weighted
+from .stacks import Tensors, reduce_modes, total, weighted
 
 _MOST_SWEEPS = 200
 
@@ -57,7 +57,7 @@ def _orthogonal_iteration(
         bases, captured, _, n_sweeps = state
         bases, newest = list(bases), captured
         for mode in range(len(bases)):
-            bases[mode], newest = leading(contract(Y, bases, skip=mode), mode)
+            bases[mode], newest = leading(reduce_modes(Y, bases, skip=mode), mode)
         return tuple(bases), newest, newest - captured, n_sweeps + 1
 
     def improving(state: tuple) -> Array:

@@ -8,6 +8,8 @@ from scipy import optimize, stats
 
 import jaxfold as jf
 from jaxfold._folding.response import Classes
+from jaxfold._folding.statistics import Statistics, survey_rows
+from jaxfold._inference.null_model import null_model
 from jaxfold._inference.shuffles import plan_shuffle
 from jaxfold._inference.verdict import p_value
 
@@ -124,3 +126,17 @@ def test_level_test_refusals(data):
         jf.level_test(FLAD, X * np.array([1, 1, 0, 0])[None, :, None], y, mode=0, **OPTIONS)
     with pytest.raises(ValueError, match="needs the likelihood"):
         jf.level_test(jf.FoldedSIR((1, 1)), X, y, mode=0, **OPTIONS)
+
+
+def test_rebuilt_data_keep_the_size_of_an_outlier(x64):
+    """Least squares draws in a row that is far out in both parts, which would thin the tails."""
+    X, y, bases = jf.simulate.folding(KEY, 300, (4, 3), (1, 1), correlation=0)
+    direction = np.kron(*bases)[:, 0]
+    rows, aside = X.reshape(300, -1).copy(), np.linalg.svd(direction[None])[2][-1]
+    rows[0] = 12 * direction + 10 * aside
+    survey = survey_rows(rows.reshape(X.shape), Classes(3, y), np.ones(300))
+    null = null_model(Statistics(survey.form, survey.target, None, survey.sample), bases, False)
+    design = np.c_[np.ones(300), rows @ direction]
+    plain = (rows - design @ np.linalg.lstsq(design, rows)[0])[0] @ aside
+    assert plain < 9
+    assert 9.5 < null.residuals[0] @ aside < 12

@@ -10,7 +10,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._algebra.definite import diagonal, inverse, padded
+from ..._algebra.definite import diagonal, inverse, padded, symmetric
 from ..._algebra.tensor import contract
 from ..._manifold.criterion import Criterion, Scalar
 from ..._manifold.curvature import Curvature, by_mode
@@ -75,4 +75,4 @@ def mean_square(weights: Float[Array, " k"], matrices: Float[Array, "k r r"], sp
     halves = contract("kpq,qr->kpr", weights[:, None, None] * matrices, span.precision)
     size = len(span.precision)
     square = contract("ap,aq->pq", halves.mT.reshape(-1, size), matrices.reshape(-1, size))
-    return (square + square.T) / 2
+    return symmetric(square)

@@ -1,0 +1,34 @@
+"""What is known of XLA's CPU compiler, version by version. Other versions get its defaults."""
+
+from typing import Any
+
+import jax
+
+# Sums over a few numbers would each become a library call, which triples a small bootstrap.
+_ONLY_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# XLA refuses an option that it does not know, so each goes only to versions where it was measured.
+_OPTIONS_BY_VERSION: dict[tuple[int, ...], dict[str, Any]] = {
+    # The older code generator compiles these programs a third faster, and they run as fast.
+    (0, 9): {"xla_cpu_use_fusion_emitters": False},
+    (0, 11): _ONLY_PRODUCTS,
+    (0, 12): _ONLY_PRODUCTS,
+}
+_KNOWN = _OPTIONS_BY_VERSION.get(jax.__version_info__[:2])
+OPTIONS = {**_KNOWN, "xla_cpu_prefer_vector_width": 512} if _KNOWN else {}
+
+with_options = jax.make_user_context(False)
+"""Whether the program being traced will get `OPTIONS`. Inside a user's `jit` it will not."""
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def has_kernels() -> bool:
+    """Whether a loop of plain operations can be one kernel, which a library call would break."""
+    return on_cpu() and with_options.value and bool(OPTIONS)
+
+
+def vectorises_joint_sums() -> bool:
+    """Whether one `lax.reduce` of several arrays is fast. Only the older generator makes it so."""
+    return has_kernels() and "xla_cpu_use_fusion_emitters" in OPTIONS

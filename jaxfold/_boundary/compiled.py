@@ -1,5 +1,6 @@
 """`jax.jit` for the large programs that the boundary launches."""
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,24 +13,33 @@ from .precision import under_transformation
 Result = TypeVar("Result")
 
 
+class Optimise(enum.Enum):
+    """LLVM's levels."""
+
+    NONE = 0  # Compiles in half the time, and runs ten times slower.
+    LIGHT = 1  # Compiles a quarter faster, and runs up to twice as long.
+    FULL = None
+
+
 def compiled(
-    function: Callable[..., Result], is_brief: Callable[..., bool] | None = None, **settings: Any
+    function: Callable[..., Result], how: Callable[..., Optimise] | None = None, **settings: Any
 ) -> Callable[..., Result]:
     """Only an outermost `jit` may carry compiler options, so a traced call goes without them.
 
-    Arguments for which `is_brief` holds get unoptimised code, which compiles in half the time.
+    `how` says from the shapes of the arguments how far a CPU's code is worth optimising.
     """
     nested = jax.jit(function, **settings)
-    optimised, unoptimised = (
-        jax.jit(function, compiler_options=options, **settings)
-        for options in (OPTIONS, {**OPTIONS, "xla_backend_optimization_level": 0})
-    )
+
+    @functools.cache
+    def outermost(how: Optimise) -> Callable[..., Result]:
+        level = {} if how is Optimise.FULL else {"xla_backend_optimization_level": how.value}
+        return jax.jit(function, compiler_options=OPTIONS | level, **settings)
 
     @functools.wraps(function)
     def call(*args: Any) -> Result:
         if under_transformation():
             return nested(*args)
         with with_options(True):
-            return (unoptimised if is_brief and on_cpu() and is_brief(*args) else optimised)(*args)
+            return outermost(how(*args) if how and on_cpu() else Optimise.FULL)(*args)
 
     return call

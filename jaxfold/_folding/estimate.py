@@ -4,6 +4,7 @@
 serves a whole grid of dimensions.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._algebra.tensor import contract, kron
-from .._boundary.compiled import compiled
+from .._boundary.compiled import Optimise, compiled
 from .._manifold.criterion import Criterion
 from .._manifold.grassmann import orthonormal, positive
 from .._manifold.search import Effort, best_optimum
@@ -22,6 +23,7 @@ from .._status import Status
 from .._types import Matrices
 from .method import Method
 from .result import FoldingFit
+from .row_form import ClassRows
 from .statistics import Statistics, Survey, automatic_intensity
 
 Dims = Int[Array, " modes"]
@@ -86,7 +88,13 @@ def _effort(method: Method, shape: tuple[int, ...], dims: Dims) -> Effort:
     return Effort(lanes, method.start_pool, most_rounds, rounds_at(dims), stop_if_unanimous=True)
 
 
-@compiled
+def for_search(method: Method, survey: Survey, *_: object) -> Optimise:
+    """A few starts on covariances are brief, so compiling takes nearly all the time."""
+    long = method.start_pool > 1 or method.needs_rows or isinstance(survey.form, ClassRows)
+    return Optimise.FULL if long else Optimise.LIGHT
+
+
+@functools.partial(compiled, how=for_search)
 def estimate(
     method: Method, survey: Survey, dims: Dims, init: Matrices | None, key: PRNGKeyArray | None
 ) -> FoldingFit:

@@ -70,15 +70,17 @@ def as_moments_by_products(sample: Sample) -> ClassMoments:
     The table does not depend on labels or weights, so a batch of replicates shares it and costs a
     single matrix product. It suits small p only.
     """
-    form, p = as_rows(sample), sample.centre.size
-    upper = np.triu_indices(p)
-    places = np.zeros((p, p), np.int32)
-    places[upper] = places.T[upper] = p + np.arange(len(upper[0]))
-    table = jnp.concatenate([form.rows, form.rows[:, upper[0]] * form.rows[:, upper[1]]], axis=1)
-    sums = matmul(form.members, table)
-    offsets = sums[:, :p]
-    covariances = sums[:, places] - offsets[:, :, None] * offsets[:, None]
-    return ClassMoments(form.counts, form.centre, offsets, covariances)
+    response, p = sample.response, sample.centre.size
+    # With a last cell of ones, the products also give the sums and the sizes.
+    rows, upper = jnp.pad(sample.rows, ((0, 0), (0, 1)), constant_values=1), np.triu_indices(p + 1)
+    places = np.zeros((p + 1, p + 1), np.int32)
+    places[upper] = places.T[upper] = np.arange(len(upper[0]))
+    weights = response.by_class(response.labels(sample.weights), sample.weights)
+    sums = matmul(weights, rows[:, upper[0]] * rows[:, upper[1]])
+    means = sums * reciprocal(sums[:, -1:])
+    offsets = means[:, places[:p, p]]
+    covariances = means[:, places[:p, :p]] - offsets[:, :, None] * offsets[:, None]
+    return ClassMoments(sums[:, -1], sample.centre, offsets, covariances)
 
 
 def _all_at_once(form: ClassRows) -> Float[Array, "classes p p"]:

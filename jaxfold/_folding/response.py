@@ -18,12 +18,18 @@ class Response(eqx.Module):
     @abc.abstractmethod
     def valid(self) -> Bool[Array, " n"]: ...
 
+    def by_class(
+        self, labels: Int[Array, " n"], weights: Float[Array, " n"]
+    ) -> Float[Array, "classes n"]:
+        """Each row's weight in its own class, and zero in the others."""
+        classes = jnp.arange(self.n_classes, dtype=labels.dtype)
+        return (classes[:, None] == labels[None]).astype(weights.dtype) * weights[None]
+
     def memberships(
         self, labels: Int[Array, " n"], weights: Float[Array, " n"]
     ) -> tuple[Float[Array, " classes"], Float[Array, "classes n"]]:
         """The class sizes, and each row's share of its class."""
-        classes = jnp.arange(self.n_classes, dtype=labels.dtype)
-        members = (classes[:, None] == labels[None]).astype(weights.dtype) * weights[None]
+        members = self.by_class(labels, weights)
         counts = members.sum(1)
         return counts, members * reciprocal(counts)[:, None]
 

@@ -19,15 +19,17 @@ from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 from tqdm.auto import tqdm
 
 from .._boundary.arrays import is_traced
-from .._boundary.compiled import compiled
+from .._boundary.compiled import Optimise, compiled
 from .._boundary.memory import device_memory, require_memory
 from .._boundary.precision import under_transformation
+from .._types import AnyArray
 
-# On a CPU a chunk should stay in cache, and all its lanes wait for the slowest. A few lanes are
+# On a CPU a chunk should stay in cache, yet be long enough to pay for its launch. A few lanes are
 # still worth leaving the cache for, since they share their passes over any but tiny data.
 _CPU_TINY_DATA_BYTES = 2**17
-_CPU_CHUNK_BYTES = 7_000_000
-_CPU_LANES = range(16, 126)
+_CPU_CHUNK_BYTES = 14_000_000
+_CPU_LANES = range(16, 251)
+_CPU_LIGHT_LANES = 125
 _CPU_LARGEST_CHUNK_BYTES = 2**27
 _ACCELERATOR_MEMORY_SHARE = 1 / 8
 # Sizes that divide the round counts which people ask for, so that few lanes go to waste.
@@ -65,17 +67,22 @@ def run_replicates(
 ) -> PyTree[Any]:
     """`task(fold_in(key, b))` for each b, stacked. On the host, unless the caller is tracing."""
     require_memory(task.working_bytes(), "One replicate", "Use fewer starts, or smaller dims.")
-    on_cpu = (mesh.devices.flat[0] if mesh else _device_of(task)).platform == "cpu"
+    arrays = [leaf for leaf in jax.tree.leaves(task) if hasattr(leaf, "nbytes")]
+    device = mesh.devices.flat[0] if mesh else _device_of(arrays)
+    on_cpu = device.platform == "cpu"
     # One CPU device runs a chunk of small operations on one core, so threads must feed it several.
     workers = available_cores() if on_cpu and mesh is None else 1
     devices = mesh.size if mesh else 1
     share = math.ceil(len(replicates) / (workers * devices))
-    size = devices * (chunk_size or _lanes(task, share, on_cpu, workers))
+    data_bytes = sum(array.nbytes for array in arrays)
+    size = devices * (
+        chunk_size or _lanes(task.working_bytes(), data_bytes, share, on_cpu, workers)
+    )
     if under_transformation():
         indices = jnp.arange(replicates.start, replicates.stop, dtype=jnp.uint32)
         return jax.lax.map(lambda b: task(jax.random.fold_in(key, b)), indices, batch_size=size)
 
-    run_chunk = _chunk_runner(task, key, size, mesh)
+    run_chunk = _chunk_runner(task, key, size, device, mesh)
     chunks = _in_order(run_chunk, replicates[::size], workers)
     first = next(chunks)  # Before the bar starts, since compilation is no reason to show it
     results, done = _allocate(first, len(replicates)), 0
@@ -101,10 +108,10 @@ def run_replicates(
     return results
 
 
-def _device_of(task: Task) -> Any:
-    for leaf in jax.tree.leaves(task):
-        if isinstance(leaf, jax.Array) and not is_traced(leaf):
-            return next(iter(leaf.devices()))
+def _device_of(arrays: list[AnyArray]) -> Any:
+    for array in arrays:
+        if isinstance(array, jax.Array) and not is_traced(array):
+            return next(iter(array.devices()))
     return jax.local_devices()[0]
 
 
@@ -112,14 +119,12 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _lanes(task: Task, wanted: int, on_cpu: bool, workers: int) -> int:
+def _lanes(lane_bytes: int, data_bytes: int, wanted: int, on_cpu: bool, workers: int) -> int:
     """Replicates in one device's chunk: one of a few sizes, so that few shapes are compiled."""
-    lane_bytes = task.working_bytes()
     most = device_memory() * _ACCELERATOR_MEMORY_SHARE / workers / lane_bytes
     if on_cpu:
-        data_bytes = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(task))
         fewest = _CPU_LANES[0] if data_bytes > _CPU_TINY_DATA_BYTES else 1
-        cached = np.clip(_CPU_CHUNK_BYTES / lane_bytes, fewest, _CPU_LANES[-1])
+        cached = min(max(_CPU_CHUNK_BYTES / lane_bytes, fewest), _CPU_LANES[-1])
         most = min(most, cached, _CPU_LARGEST_CHUNK_BYTES / lane_bytes)
         if _CPU_LANES[0] * lane_bytes <= _CPU_CHUNK_BYTES:
             wanted = _SIZES[-1]  # Spare lanes cost far less than compiling for another count.
@@ -148,12 +153,17 @@ def _in_order(run: Callable[[int], Any], firsts: range, workers: int) -> Generat
 
 
 def _chunk_runner(
-    task: Task, key: PRNGKeyArray, size: int, mesh: Mesh | None
+    task: Task, key: PRNGKeyArray, size: int, device: Any, mesh: Mesh | None
 ) -> Callable[[int], PyTree[np.ndarray]]:
     x64, impl = jax.config.read("jax_enable_x64"), jax.random.key_impl(key)
     shared = task, jax.random.key_data(key)
     if mesh is None:
-        shared = jax.device_put(shared, _device_of(task))
+
+        def placed(leaf: Any) -> Any:
+            there = isinstance(leaf, jax.Array) and leaf.devices() == {device}
+            return leaf if there else jax.device_put(leaf, device)
+
+        shared = jax.tree.map(placed, shared)
     else:
         everywhere = NamedSharding(mesh, PartitionSpec())
         shared = jax.tree.map(
@@ -169,7 +179,12 @@ def _chunk_runner(
     return run
 
 
-@functools.partial(compiled, static_argnames=("size", "impl", "mesh"))
+def _for_chunk(task: Task, key_data: Array, first: Array, size: int, *_: object) -> Optimise:
+    """So many lanes fit in cache only if each is brief, and then compiling takes most time."""
+    return Optimise.LIGHT if size >= _CPU_LIGHT_LANES else Optimise.FULL
+
+
+@functools.partial(compiled, how=_for_chunk, static_argnames=("size", "impl", "mesh"))
 def replicate_chunk(
     task: Task,
     key_data: UInt32[Array, " words"],

@@ -1,38 +1,45 @@
 """Each sample's influence on a fit."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import PyTree
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, PyTree
 
-from ._boundary.arrays import as_array, as_weights
-from ._boundary.precision import precision_of, under_transformation
+from ._boundary.compiled import compiled
+from ._boundary.precision import precision_of
+from ._model import Model
 from ._types import AnyArray, Data
 
 _BATCH_ENTRIES = 2**22
 
 
-def influence(model: Any, X: Data, y: Data = None, *, weights: Data = None) -> PyTree[AnyArray]:
+def influence(model: Model, X: Data, y: Data = None, *, weights: Data = None) -> PyTree[AnyArray]:
     """The derivative of `fit.estimates` in each sample's weight, with samples on a leading axis.
 
     For a folding model that is one (n, p_m, d_m) array a mode. Leaving sample i out changes the
     estimates by about minus its influence. Slices and an automatic shrinkage are held fixed.
     """
-    with precision_of(X, y, weights) as precision:
-        if not under_transformation():
-            model.fit(X, y, weights=weights)  # Only a concrete fit can refuse the data, or warn.
-        X = as_array(X, "X")
-        weights = jnp.asarray(as_weights(weights, X.shape, precision.dtype))
-        estimates, pull_back = jax.vjp(lambda w: model.fit(X, y, weights=w).estimates, weights)
-        flat, unflatten = ravel_pytree(estimates)
-
-        # One reverse pass for each estimate, in batches of one shape that bound the memory.
-        size = int(np.clip(_BATCH_ENTRIES // X.size, 1, len(flat)))
-        batch = jax.vmap(
-            lambda i: pull_back(unflatten(jax.nn.one_hot(i, len(flat), dtype=flat.dtype)))
+    if not isinstance(model, Model):
+        raise ValueError(
+            f"influence takes a model, such as FLAD(dims), not {type(model).__name__}."
         )
-        rows = [batch(np.arange(first, first + size))[0] for first in range(0, len(flat), size)]
-        return precision.export(jax.vmap(unflatten, 1)(jnp.concatenate(rows)[: len(flat)]))
+    with precision_of(X, y, weights) as precision:
+        return precision.export(_jacobian(*model.reweighting(X, y, weights, precision)))
+
+
+@compiled
+def _jacobian(fit_with: Partial, weights: Float[Array, " n"]) -> PyTree[Array]:
+    estimates, pull_back = jax.vjp(lambda w: fit_with(w).estimates, weights)
+    flat, unflatten = ravel_pytree(estimates)
+
+    def row(i: Array) -> Array:
+        return pull_back(unflatten(jax.nn.one_hot(i, len(flat), dtype=flat.dtype)))[0]
+
+    # One reverse pass for each estimate, in batches of one shape that bound the memory.
+    entries = max(map(np.size, jax.tree.leaves(fit_with)))
+    n_batches = -(-len(flat) // max(1, _BATCH_ENTRIES // entries))
+    batches = jnp.arange(n_batches * -(-len(flat) // n_batches)).reshape(n_batches, -1)
+    rows = jax.lax.map(jax.vmap(row), batches).reshape(-1, len(weights))
+    return jax.vmap(unflatten, 1)(rows[: len(flat)])

@@ -4,6 +4,7 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from ._boundary.precision import Precision
@@ -81,3 +82,9 @@ class Model(eqx.Module):
         self, X: Data, y: Data, weights: Data, init: Any, precision: Precision
     ) -> Resampling:
         """Check the arguments of a bootstrap and fit the full sample, inside `precision`."""
+
+    @abc.abstractmethod
+    def reweighting(
+        self, X: Data, y: Data, weights: Data, precision: Precision
+    ) -> tuple[Partial, AnyArray]:
+        """After the same checks: the fit as a differentiable function of weights, and those."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray
 
 from .._boundary.bases import as_bases
@@ -13,7 +14,7 @@ from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of, under_transformation
 from .._model import Resampling
 from .._status import warn_unless_converged
-from .._types import Data
+from .._types import AnyArray, Data
 from .covariance_form import ClassMoments
 from .derivatives import differentiable_estimate
 from .estimate import estimate
@@ -103,6 +104,14 @@ class FoldingModel(Method):
         metric = mode_covariances(survey.form)
         return Resampling(fit, refit, inputs.weights, strata, cure, metric)
 
+    def reweighting(
+        self, X: Data, y: Data, weights: Data, precision: Precision
+    ) -> tuple[Partial, AnyArray]:
+        inputs = check_inputs(self, X, y, weights, precision)
+        optimum = jax.lax.stop_gradient(self._fit_inputs(inputs, None, None, precision)[0].bases)
+        *data, weights = _data(inputs, precision)
+        return Partial(_reweighted, self, *data, optimum), weights
+
     def _fit_inputs(
         self, inputs: Inputs, init: Any, key: PRNGKeyArray | None, precision: Precision
     ) -> tuple[FoldingFit, Survey | None]:
@@ -169,6 +178,10 @@ class FoldingModel(Method):
 
 def _data(inputs: Inputs, precision: Precision) -> tuple[Any, ...]:
     return inputs.X.astype(precision.dtype, copy=False), inputs.response, inputs.weights
+
+
+def _reweighted(model: Method, X: Any, response: Response, start: Any, weights: Any) -> FoldingFit:
+    return differentiable_estimate(survey_rows, (X, response, weights), model, start, None)
 
 
 @jax.jit

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._algebra.lanes import lane_by_lane
@@ -17,7 +18,7 @@ from .._boundary.memory import require_memory
 from .._boundary.precision import Precision, precision_of
 from .._model import Model, Refit, Resampling
 from .._status import Status, warn_unless_converged
-from .._types import Data
+from .._types import AnyArray, Data
 from .arguments import as_noise_kinds, covariates_for, design_for
 from .distributions import draw
 from .estimate import estimate, working_entries
@@ -96,6 +97,10 @@ class ResponseRefit(Refit):
         return _estimates(job)
 
 
+def _reweighted(job: Job, weights: Float[Array, " n"]) -> ResponseFit:
+    return run(dataclasses.replace(job, weights=weights))
+
+
 def _estimates(job: Job) -> tuple[PyTree[Array], Any]:
     fit = run(job)
     return fit.estimates, fit.converged
@@ -135,6 +140,13 @@ class ResponseModel(Model):
             "restrict the noise, use smaller designs, or raise max_iterations."
         )
         return Resampling(fit, ResponseRefit(job, fitted, bool(unit)), job.weights, None, cure)
+
+    def reweighting(
+        self, X: Data, y: Data, weights: Data, precision: Precision
+    ) -> tuple[Partial, AnyArray]:
+        job = self._job(X, y, weights, precision)
+        self._finish(run(job), X, y, precision)
+        return Partial(_reweighted, job), job.weights
 
     def _fit(self, Y: Data, covariates: Data, weights: Data) -> Any:
         with precision_of(Y, covariates, weights, self) as precision:

@@ -48,6 +48,15 @@ def test_influence_predicts_leaving_one_out():
             assert np.linalg.norm(change + part[row]) < 0.02 * np.linalg.norm(change)
 
 
+def test_influence_on_a_mean_is_the_residual_over_n():
+    model = jf.TensorNormal()
+    np.testing.assert_allclose(
+        jf.influence(model, X).coefficients, (X - X.mean(0)) / 120, atol=1e-12
+    )
+    with pytest.raises(ValueError, match="influence takes a model"):
+        jf.influence(model.fit(X), X)
+
+
 def test_fold_layer():
     fit = MODEL.fit(X, y)
     np.testing.assert_allclose(jax.vmap(Fold.from_fit(fit))(X), fit.transform(X), atol=1e-5)

@@ -31,6 +31,15 @@ def _as_dims(dims: Any) -> tuple[int, ...]:
         raise ValueError(f"dims must be one integer for each mode, not {dims!r}.") from error
 
 
+def _count(name: str, minimum: int, default: int | None = None) -> Any:
+    """A static field of a plain `int`, since Equinox takes NumPy's integers for arrays."""
+
+    def checked(value: Any) -> int | None:
+        return None if value is None and default is None else as_count(value, name, minimum)
+
+    return eqx.field(static=True, default=default, converter=checked)
+
+
 def as_shrinkage(shrinkage: Any) -> Any:
     if is_traced(shrinkage):
         return shrinkage
@@ -58,11 +67,11 @@ class Findings(NamedTuple):
 class Method(Model):
     dims: tuple[int, ...] = eqx.field(static=True, converter=_as_dims)
     _: KW_ONLY
-    slices: int | None = eqx.field(static=True, default=None)
-    n_classes: int | None = eqx.field(static=True, default=None)
+    slices: int | None = _count("slices", minimum=2)
+    n_classes: int | None = _count("n_classes", minimum=2)
     shrinkage: Number | str = eqx.field(default="auto", converter=as_shrinkage)
-    n_starts: int | None = eqx.field(static=True, default=None)
-    max_iterations: int = eqx.field(static=True, default=1000)
+    n_starts: int | None = _count("n_starts", minimum=1)
+    max_iterations: int = _count("max_iterations", minimum=1, default=1000)
 
     default_starts: ClassVar[int] = 8  # In each round of the search
     start_pool: ClassVar[int] = 1  # Candidates scored for each start
@@ -76,10 +85,6 @@ class Method(Model):
             raise ValueError(
                 "Give slices for a numeric response or n_classes for labels, not both."
             )
-        minimums = {"slices": 2, "n_classes": 2, "n_starts": 1, "max_iterations": 1}
-        for name, minimum in minimums.items():
-            if getattr(self, name) is not None:
-                as_count(getattr(self, name), name, minimum)
 
     @abc.abstractmethod
     def criterion(self, statistics: Statistics) -> Criterion: ...

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from .._boundary.arrays import as_count
 from .._types import AnyArray, Data, Number
 from . import inference
 from .arguments import PerMode, as_design
@@ -127,7 +128,7 @@ class TensorMixed(ResponseModel):
         self.fixed = None if fixed is None else as_design(fixed, "fixed")
         self.random = as_design(random, "random")
         self.noise = tuple(noise) if isinstance(noise, list) else noise  # pyright: ignore[reportAttributeAccessIssue]
-        self.max_iterations = max_iterations
+        self.max_iterations = as_count(max_iterations, "max_iterations")
         self.tolerance = tolerance
 
     def fit(self, Y: Data, covariates: Data = None, *, weights: Data = None) -> TensorMixedFit:

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from .._algebra.lanes import lane_by_lane
-from .._boundary.arrays import as_count, as_samples, as_weights, is_traced
+from .._boundary.arrays import as_samples, as_weights, is_traced
 from .._boundary.compiled import compiled
 from .._boundary.coords import names_of
 from .._boundary.memory import require_memory
@@ -120,7 +120,6 @@ class ResponseModel(Model):
     def _designs(self) -> Designs: ...
 
     def __check_init__(self) -> None:
-        as_count(self.max_iterations, "max_iterations")
         if not (isinstance(self.tolerance, float) and 0 < self.tolerance < 1):
             raise ValueError(f"tolerance must be a number between 0 and 1, not {self.tolerance!r}.")
         per_mode = [x for x in (*self._designs, self.noise) if isinstance(x, tuple)]

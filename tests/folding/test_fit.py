@@ -221,3 +221,10 @@ def test_a_memory_map_is_fitted_in_chunks(tmp_path, monkeypatch):
         assert_same_bases(fit.bases, whole.bases)
         assert fit.log_likelihood == pytest.approx(whole.log_likelihood, rel=1e-12)
         np.testing.assert_array_equal(fit.predict(X), whole.predict(X))
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_integers_are_plain_settings():
+    model = jf.FLAD((2, 1), n_classes=np.int64(3), n_starts=np.int32(4))
+    assert (type(model.n_classes), type(model.n_starts)) == (int, int)
+    assert type(jf.TensorNormal(max_iterations=np.int64(9)).max_iterations) is int

@@ -47,7 +47,7 @@ def lane_by_lane(compute: Callable[[], Result], shared_limit: float = math.inf) 
         return jax.core.eval_jaxpr(traced.jaxpr, inputs)
 
     fused = has_kernels() and _PLAIN_OPERATIONS.issuperset(_operations(traced))
-    outputs = _in_turn(program, fused, math.inf if fused else shared_limit)(*traced.consts)
+    outputs = _in_turn(program, fused, shared_limit)(*traced.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -72,7 +72,7 @@ def _as_kernel(program: Program, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _in_turn(program: Program, fused: bool, shared_limit: float) -> Program:
-    if not shared_limit:
+    if not (fused or shared_limit):
         return program
 
     @custom_vmap
@@ -86,7 +86,7 @@ def _in_turn(program: Program, fused: bool, shared_limit: float) -> Program:
             return jax.lax.map(lambda lane: program(*eqx.combine(lane, common)), own)
 
         shared = sum(x.nbytes for x, is_own in zip(inputs, batched, strict=True) if not is_own)
-        if shared < shared_limit:
+        if fused or (size > 1 and shared < shared_limit):
             outputs = _in_turn(each_lane, fused, shared_limit)(*inputs)
         else:
             outputs = jax.vmap(program, [0 if b else None for b in batched])(*inputs)

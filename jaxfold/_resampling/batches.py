@@ -19,7 +19,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 from tqdm.auto import tqdm
 
 from .._boundary.arrays import is_traced
-from .._boundary.compiled import Optimise, compiled
+from .._boundary.compiled import compiled
 from .._boundary.memory import device_memory, require_memory
 from .._boundary.precision import under_transformation
 from .._types import AnyArray
@@ -29,7 +29,6 @@ from .._types import AnyArray
 _CPU_TINY_DATA_BYTES = 2**17
 _CPU_CHUNK_BYTES = 14_000_000
 _CPU_LANES = range(16, 251)
-_CPU_LIGHT_LANES = 125
 _CPU_LARGEST_CHUNK_BYTES = 2**27
 _ACCELERATOR_MEMORY_SHARE = 1 / 8
 # Sizes that divide the round counts which people ask for, so that few lanes go to waste.
@@ -179,12 +178,7 @@ def _chunk_runner(
     return run
 
 
-def _for_chunk(task: Task, key_data: Array, first: Array, size: int, *_: object) -> Optimise:
-    """So many lanes fit in cache only if each is brief, and then compiling takes most time."""
-    return Optimise.LIGHT if size >= _CPU_LIGHT_LANES else Optimise.FULL
-
-
-@functools.partial(compiled, how=_for_chunk, static_argnames=("size", "impl", "mesh"))
+@functools.partial(compiled, static_argnames=("size", "impl", "mesh"))
 def replicate_chunk(
     task: Task,
     key_data: UInt32[Array, " words"],

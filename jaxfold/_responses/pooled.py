@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._algebra.blocks import sum_in_blocks
-from .._algebra.definite import identity_like, inverse_root, symmetric
+from .._algebra.definite import identity_like, inverse_root, symmetric, symmetric_form
 from .._algebra.tensor import kron, matmul, outer, stored
 from .._types import Matrices
 from .expectation import CoreExpectation, Expectation, ModeScatter, Responses
@@ -111,9 +111,10 @@ class PooledResponses(Responses):
         # All that follows is linear in the 2q numbers y = (a×{B'E⁻¹}, b).
         p, scoring = len(scorer), stored(scorer.T)
         extra = jnp.concatenate([combine(rest, scorer), cores], axis=1)
-        scored = stored(matmul(scoring, self.scatter))
-        cross = jnp.concatenate([scored.T, self.core_sums[:p]], axis=1)
-        top = matmul(scoring, cross)
+        cross = jnp.concatenate([_times(self.scatter, scoring)[0].T, self.core_sums[:p]], axis=1)
+        # The compiler shares the pass over the scatter matrix, and a gradient needs no second one.
+        square = symmetric_form(_times, self.scatter, scoring)[0]
+        top = jnp.concatenate([square, matmul(scoring, self.core_sums[:p])], axis=1)
         bottom = jnp.concatenate([top[:, len(gram) :].T, self.core_sums[p:]], axis=1)
         summary = jnp.concatenate([top, bottom]) + matmul(extra.T, extra)
 
@@ -208,6 +209,10 @@ class _PooledMixed(CoreExpectation):
     def _core_trace(self, matrix: Float[Array, "q q"], mode: int, metrics: Stacks) -> Array:
         shape = tuple(design.shape[1] for design in self.designs)
         return _partial_trace(_pair(matrix, shape, shape), mode, metrics)
+
+
+def _times(scatter: Float[Array, "p p"], rows: Float[Array, "q p"]) -> Float[Array, "1 q p"]:
+    return stored(matmul(rows, scatter))[None]
 
 
 def _split(rows: Float[Array, "n p"], random: Stacks) -> tuple[Array, Array]:

@@ -57,10 +57,13 @@ def null_model(statistics: Statistics, bases: Matrices, envelope: bool) -> NullM
     # The fit has drawn each outlier in, and will do so again in a replicate. Left uncorrected,
     # the replicates would have lighter tails than the data.
     standardised = standardised_rows(statistics, bases)
-    standardised = _stretched(standardised, jax.lax.rsqrt(1 - leverages(statistics, standardised)))
+    restored = standardised * jax.lax.rsqrt(1 - leverages(statistics, standardised))[:, None]
+    restored *= jnp.sqrt(jnp.sum(standardised**2) * reciprocal(jnp.sum(restored**2)))
     slopes = _fitted_slopes(statistics, bases, envelope) * jnp.sum(regressors * folded, axis=1)
-    residuals = _stretched(rows - matmul(folded, loadings), 1 / (1 - capped(slopes)))
-    return NullModel(standardised, residuals, means, roots, loadings)
+    stretches = 1 / (1 - capped(slopes))
+    stretches *= jax.lax.rsqrt(jnp.mean(stretches**2))  # The rows' own sizes would bring in units.
+    residuals = stretches[:, None] * (rows - matmul(folded, loadings))
+    return NullModel(restored, residuals, means, roots, loadings)
 
 
 def _fitted_slopes(statistics: Statistics, bases: Matrices, envelope: bool) -> Float[Array, ""]:
@@ -69,9 +72,3 @@ def _fitted_slopes(statistics: Statistics, bases: Matrices, envelope: bool) -> F
     dims = jnp.stack([jnp.sum(basis**2) for basis in bases]).round()
     regression = dims.prod() * (ranks.prod() - dims.prod())
     return jnp.sum(dims * (ranks - dims)) * reciprocal(regression) + (0 if envelope else 1)
-
-
-def _stretched(rows: Float[Array, "n size"], factors: Float[Array, " n"]) -> Float[Array, "n size"]:
-    """Each row times its factor, and all scaled back to the same sum of squares."""
-    stretched = rows * factors[:, None]
-    return stretched * jnp.sqrt(jnp.sum(rows**2) * reciprocal(jnp.sum(stretched**2)))

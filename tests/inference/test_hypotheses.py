@@ -140,3 +140,11 @@ def test_rebuilt_data_keep_the_size_of_an_outlier(x64):
     plain = (rows - design @ np.linalg.lstsq(design, rows)[0])[0] @ aside
     assert plain < 9
     assert 9.5 < null.residuals[0] @ aside < 12
+
+
+def test_rebuilt_data_ignore_the_units_of_the_levels(data):
+    units = np.geomspace(1e-2, 1e2, data.X.shape[1])[None, :, None]
+    plain, scaled = (
+        jf.level_test(FLAD, X, data.y, mode=0, level=0, **OPTIONS) for X in (data.X, units * data.X)
+    )
+    np.testing.assert_allclose(scaled.null_statistics, plain.null_statistics, atol=1e-5)

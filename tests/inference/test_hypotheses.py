@@ -143,8 +143,10 @@ def test_rebuilt_data_keep_the_size_of_an_outlier(x64):
 
 
 def test_rebuilt_data_ignore_the_units_of_the_levels(data):
-    units = np.geomspace(1e-2, 1e2, data.X.shape[1])[None, :, None]
+    """With more than one folded cell, each draw also depends on how the bases are rotated."""
+    model, units = jf.FLAD((1, 1)), np.geomspace(1e-2, 1e2, data.X.shape[1])[None, :, None]
     plain, scaled = (
-        jf.level_test(FLAD, X, data.y, mode=0, level=0, **OPTIONS) for X in (data.X, units * data.X)
+        jf.level_test(model, X, data.y, mode=0, level=0, **OPTIONS).null_statistics
+        for X in (data.X, units * data.X)
     )
-    np.testing.assert_allclose(scaled.null_statistics, plain.null_statistics, atol=1e-5)
+    np.testing.assert_allclose(scaled, plain, atol=1e-5)
